@@ -1,0 +1,1 @@
+"""The crossview library. docs/architecture.md has its layers and its public interface."""

@@ -1,0 +1,1 @@
+"""Camera poses: conventions, interpolation, and the geometry of one take."""

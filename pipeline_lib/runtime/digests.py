@@ -1,0 +1,32 @@
+"""Telling whether a file has changed, without reading terabytes."""
+
+import hashlib
+from pathlib import Path
+
+_BLOCK_BYTES = 1 << 16
+_SAMPLED_BLOCKS = 8
+
+
+def quick_digest(path: Path, *, whole_up_to_bytes: int = 1 << 20) -> str:
+    """A digest of the whole file if it is small; else of its size and of eight evenly spaced blocks."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        if size <= max(whole_up_to_bytes, _SAMPLED_BLOCKS * _BLOCK_BYTES):
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+        else:
+            for block in range(_SAMPLED_BLOCKS):
+                file.seek(block * (size - _BLOCK_BYTES) // (_SAMPLED_BLOCKS - 1))
+                digest.update(file.read(_BLOCK_BYTES))
+    return digest.hexdigest()[:32]
+
+
+def folder_digest(folder: Path) -> str:
+    """Of every visible file's name and whole content."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        relative = path.relative_to(folder)
+        if path.is_file() and not any(part.startswith(".") for part in relative.parts):
+            with path.open("rb") as file:
+                digest.update(relative.as_posix().encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:40]

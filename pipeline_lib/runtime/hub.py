@@ -1,0 +1,109 @@
+"""Finding a pretrained model's files, by hub name or in a local folder."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline_lib.runtime.digests import folder_digest
+from pipeline_lib.runtime.errors import InputError
+
+_DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+_OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
+_WEIGHTS = (".safetensors", ".bin", ".pth", ".pt")
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str
+    folder: Path
+    revision: str
+    """The hub's commit, or a digest of the local folder. Stored work is keyed on it."""
+
+    def config(self, file_name: str) -> dict[str, Any]:
+        """One of the model's JSON files; empty if it has none of that name."""
+        path = self.folder / file_name
+        return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
+
+
+def locate_model(name: str, base: Path) -> ModelFiles:
+    """`name` is a folder, absolute or under `base`, or `owner/model` with an optional `@revision`.
+
+    A hub model is downloaded once and then kept at that commit, so that runs work offline and an
+    upload by its owner changes no result.
+    """
+    folder = base / Path(name).expanduser()
+    if folder.is_dir():
+        return ModelFiles(name, folder, folder_digest(folder))
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import snapshot_download
+
+    repository, _, revision = name.partition("@")
+
+    def fetch(weights: str, *, offline: bool) -> Path:
+        snapshot = snapshot_download(
+            repository,
+            revision=revision or None,
+            allow_patterns=[*_DESCRIPTIONS, weights],
+            ignore_patterns=_OTHER_RUNTIMES,
+            local_files_only=offline,
+        )
+        return Path(str(snapshot))
+
+    failure = "it has no weights for PyTorch"
+    for weights, offline in [("*.safetensors", True), ("*.safetensors", False), ("*model*.bin", False)]:
+        try:
+            folder = fetch(weights, offline=offline)
+        except Exception as error:  # the hub's client raises unrelated types for names, access and network
+            if offline:
+                continue
+            failure = f"it cannot be downloaded ({type(error).__name__})"
+            break
+        if _has_weights(folder):
+            return ModelFiles(name, folder, folder.name)
+    raise InputError(
+        name,
+        f"there is no such model folder, and as a hub model {failure}",
+        "Check the name and the network, set HF_TOKEN for a gated model, or name a local folder.",
+    )
+
+
+@contextmanager
+def loading(files: ModelFiles, purpose: str) -> Iterator[None]:
+    """Turns whatever a model library raises for unsuitable files into one line that names the model."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise InputError(
+            files.name,
+            f"it cannot be used as {purpose} ({reason})",
+            "Check that its files are complete, or choose another model.",
+        ) from error
+
+
+def load_transformers_model(loader: Any, files: ModelFiles, **options: Any) -> Any:
+    """`loader.from_pretrained`, without its chatter, and refusing to invent weights that the files lack."""
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    model, report = loader.from_pretrained(files.folder, output_loading_info=True, trust_remote_code=False, **options)
+    missing = sorted(key for key in report["missing_keys"] if "pooler" not in key)
+    if missing:
+        raise InputError(files.name, f"its files lack weights such as {missing[0]}", "Download it again.")
+    if report["missing_keys"]:
+        model.pooler = None  # classifiers are saved without one, and a random one would pass for features
+    return model.eval()
+
+
+def _has_weights(folder: Path) -> bool:
+    for index in folder.glob("*.safetensors.index.json"):  # an interrupted download has only some shards
+        shards = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
+        return all((folder / shard).exists() for shard in shards)
+    return any(path.suffix in _WEIGHTS for path in folder.iterdir())

@@ -1,0 +1,70 @@
+"""What a person sees while work goes on: messages always, and a bar on a terminal."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from pipeline_lib.runtime.errors import InputError, Problem
+
+log = logging.getLogger("crossview")
+
+_PROBLEMS_SHOWN = 8
+
+
+@contextmanager
+def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Yields a function that advances a bar, with the time left, by an amount."""
+    if not sys.stderr.isatty() or not total:
+        yield lambda amount: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def sized(size_bytes: float) -> str:
+    unit, scale = next(((u, s) for u, s in (("TB", 1e12), ("GB", 1e9)) if size_bytes >= s), ("MB", 1e6))
+    return f"{size_bytes / scale:.1f} {unit}"
+
+
+def summarize_problems(problems: Sequence[Problem], listed_in: str) -> None:
+    if not problems:
+        return
+    log.warning("%s, all listed in %s:", counted(len(problems), "problem"), listed_in)
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        log.warning("  %s", problem)
+    if len(problems) > _PROBLEMS_SHOWN:
+        log.warning("  and %d more", len(problems) - _PROBLEMS_SHOWN)
+
+
+class _CurrentStderr(logging.Handler):
+    """Looks `sys.stderr` up for each message, because a progress bar replaces it while it runs."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)
+
+
+def run_program(work: Callable[[], object]) -> None:
+    """Runs a stage or a command, so that a fault which the user can mend ends in one line."""
+    log.handlers = [_CurrentStderr()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        work()
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        if not error.strerror:
+            raise
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"error: {where}{error.strerror}. Check the path, its permissions and the free space.")
+    except KeyboardInterrupt:
+        sys.exit(130)

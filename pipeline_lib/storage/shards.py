@@ -1,0 +1,90 @@
+"""Per-second features of one view, as an uncompressed NPZ file that can be memory-mapped."""
+
+import shutil
+import struct
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.storage.files import atomic_path, is_plain_name
+from pipeline_lib.storage.tables import refuse_newer
+
+VERSION = 1
+INDEX_NAME, RECIPE_NAME = "index.parquet", "recipe.json"
+
+
+def is_take_name(name: str) -> bool:
+    """Whether a folder of this name can stand beside the index."""
+    return is_plain_name(name) and name.casefold() not in (INDEX_NAME, RECIPE_NAME, "steps.parquet")
+
+
+def shard_name(take: str, camera: str) -> str:
+    """A view's shard, relative to the folder that holds the index."""
+    if not (is_take_name(take) and is_plain_name(camera)):
+        raise InputError(f"{take}/{camera}", "that cannot be the name of a file", "Rename the take or camera.")
+    return f"{take}/{camera}.npz"
+
+
+class ShardWriter:
+    """Collects rows in a temporary file, so that a long video costs no more memory than a short one."""
+
+    def __init__(self) -> None:
+        self._rows = tempfile.SpooledTemporaryFile(max_size=1 << 20)  # noqa: SIM115 (closed by save or discard)
+        self._shape = (0, 0)
+
+    def append(self, rows: np.ndarray) -> None:
+        """`rows` is (seconds, dim). Raises ValueError if float16 cannot hold them."""
+        with np.errstate(over="ignore"):
+            half = np.ascontiguousarray(rows, dtype="<f2")
+        if not np.isfinite(half).all():
+            raise ValueError("its features hold NaN, or values too large for float16")
+        self._rows.write(half.tobytes())
+        self._shape = (self._shape[0] + len(half), half.shape[1])
+
+    def save(self, path: Path) -> None:
+        header = {"descr": "<f2", "fortran_order": False, "shape": self._shape}
+        with self._rows, atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+            # A ZipInfo of our own has a fixed date, so equal features give equal bytes.
+            with archive.open(zipfile.ZipInfo("features.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                self._rows.seek(0)
+                shutil.copyfileobj(self._rows, member)
+            with archive.open(zipfile.ZipInfo("format_version.npy"), "w") as member:
+                np.save(member, np.int32(VERSION))
+
+    def discard(self) -> None:
+        self._rows.close()
+
+
+def write_shard(path: Path, features: np.ndarray) -> None:
+    writer = ShardWriter()
+    writer.append(features)
+    writer.save(path)
+
+
+def open_shard(path: Path) -> np.ndarray:
+    """The (seconds, dim) float16 features, memory-mapped and read-only."""
+    try:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            with archive.open("format_version.npy") as member:
+                refuse_newer(path, int(np.load(member)), VERSION)
+            file.seek(archive.getinfo("features.npy").header_offset + 26)
+            name_length, extra_length = struct.unpack("<HH", file.read(4))
+            file.seek(name_length + extra_length, 1)
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            return np.memmap(path, dtype, "r", file.tell(), shape)
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(path, "it is missing or damaged", "Run `dvc repro` to write it again.") from error
+
+
+def is_intact(path: Path) -> bool:
+    """Whether the file exists and its checksums hold."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (OSError, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
+        return False

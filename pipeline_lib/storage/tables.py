@@ -1,0 +1,51 @@
+"""Parquet tables with a declared schema and a format version."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.storage.files import atomic_path
+
+_FORMAT, _VERSION = b"crossview.format", b"crossview.version"
+
+
+def declare(name: str, version: int, /, **columns: pa.DataType) -> pa.Schema:
+    return pa.schema(list(columns.items()), metadata={_FORMAT: name, _VERSION: str(version)})
+
+
+def to_table(rows: Iterable[Any], schema: pa.Schema) -> pa.Table:
+    """A table from dictionaries or dataclass instances."""
+    return pa.Table.from_pylist([row if isinstance(row, dict) else vars(row) for row in rows], schema)
+
+
+def write_table(path: Path, rows: pa.Table | Iterable[Any], schema: pa.Schema) -> None:
+    table = rows.select(schema.names).cast(schema) if isinstance(rows, pa.Table) else to_table(rows, schema)
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        pq.write_table(table.replace_schema_metadata(schema.metadata), file, compression="zstd")
+
+
+def read_table(path: Path, schema: pa.Schema) -> pa.Table:
+    try:
+        with path.open("rb") as file:
+            table = pq.ParquetFile(file).read()
+    except (OSError, pa.ArrowInvalid) as error:
+        raise InputError(path, "it is missing or damaged", "Run `dvc repro` to write it.") from error
+    stamp = table.schema.metadata or {}
+    if stamp.get(_FORMAT) != schema.metadata[_FORMAT]:
+        raise InputError(path, f"it is not a {schema.metadata[_FORMAT].decode()} table", "Run `dvc repro`.")
+    refuse_newer(path, int(stamp[_VERSION]), int(schema.metadata[_VERSION]))
+    return table
+
+
+def read_rows(path: Path, schema: pa.Schema) -> list[dict[str, Any]]:
+    return read_table(path, schema).to_pylist()
+
+
+def refuse_newer(path: Path, version: int, known: int) -> None:
+    if version > known:
+        cause = f"it has format version {version}, and this crossview reads up to {known}"
+        raise InputError(path, cause, "Install a newer crossview.")

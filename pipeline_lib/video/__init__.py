@@ -1,0 +1,5 @@
+"""Decoding video by the rule of time in docs/video.md."""
+
+from pipeline_lib.video.sampling import sample_frames
+
+__all__ = ["sample_frames"]

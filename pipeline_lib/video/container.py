@@ -1,0 +1,70 @@
+"""Opening a video file: the stream that a player would show, within stated limits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+
+from pipeline_lib.runtime.errors import InputError
+
+MAX_SIDE_PIXELS = 16_384
+MAX_FRAME_PIXELS = 8_192 * 8_192
+MAX_SECONDS = 48 * 3600
+MAX_BYTES = 2 * 10**12
+
+COPY_AGAIN = "Copy or download it again, or re-encode it with ffmpeg."
+
+
+@contextmanager
+def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """Any fault of FFmpeg's inside the block becomes an `InputError` that names the file."""
+    if not path.is_file():
+        raise InputError(path, "there is no such file", "Check the path.")
+    size = path.stat().st_size
+    if size == 0:
+        raise InputError(path, "the file is empty", "Copy or download it again.")
+    if size > MAX_BYTES:
+        raise InputError(path, f"the file is larger than the limit of {MAX_BYTES / 1e12:g} TB", "Split it.")
+    # A playlist that poses as a video must not make FFmpeg reach the network.
+    options = {"protocol_whitelist": "file", "max_pixels": str(MAX_FRAME_PIXELS)}
+    try:
+        with av.open(f"file:{path.absolute()}", options=options, metadata_errors="replace") as container:
+            stream = _shown_stream(path, container)
+            _refuse_cut_short(path, stream, size)
+            stream.codec_context.thread_count = 1  # FFmpeg's threads can hang beside torch's
+            stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+            yield container, stream
+    except av.FFmpegError as error:
+        raise InputError(path, f"it cannot be decoded ({error.strerror})", COPY_AGAIN) from error
+
+
+def refuse_too_long(path: Path, seconds: float) -> None:
+    if seconds > MAX_SECONDS:
+        cause = f"its frames span more than the limit of {MAX_SECONDS // 3600} hours"
+        raise InputError(path, cause, "Split it, or mend its timestamps by re-encoding it.")
+
+
+def _shown_stream(path: Path, container: InputContainer) -> VideoStream:
+    moving = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+    if not moving:
+        raise InputError(path, "it holds no video stream", "Remove it, or replace it with a video.")
+    best = container.streams.best("video")
+    stream = next((stream for stream in moving if best and stream.index == best.index), moving[0])
+    if stream.codec_context is None:
+        raise InputError(path, "FFmpeg has no decoder for it", "Re-encode it as H.264.")
+    width, height = stream.codec_context.width, stream.codec_context.height
+    if max(width, height) > MAX_SIDE_PIXELS or width * height > MAX_FRAME_PIXELS:
+        limit = f"{MAX_SIDE_PIXELS:,} pixels a side and {MAX_FRAME_PIXELS:,} a frame"
+        raise InputError(path, f"at {width}x{height} it is past the limit of {limit}", "Scale it down.")
+    return stream
+
+
+def _refuse_cut_short(path: Path, stream: VideoStream, size: int) -> None:
+    """An index that points past the end of the file. Decoding would just stop early, with no error."""
+    entries = stream.index_entries
+    if len(entries) and entries[-1].pos + entries[-1].size > size:
+        raise InputError(path, "the file is truncated: its index lists frames past its end", COPY_AGAIN)

@@ -1,0 +1,35 @@
+"""The same frames through decord, for comparing with work that used it. Trust it on ordinary files only."""
+
+from collections.abc import Generator
+from pathlib import Path
+
+import numpy as np
+from av.video.frame import VideoFrame
+
+from pipeline_lib.video.clock import row_count
+from pipeline_lib.video.container import open_video
+from pipeline_lib.video.picture import Converter, Framing
+
+_ROUNDING_SECONDS = 1e-3  # decord keeps its timestamps in float32
+
+
+def sample_with_decord(
+    path: Path, per_second: int, framing: Framing, notes: list[str]
+) -> Generator[np.ndarray, None, None]:
+    import decord
+
+    with open_video(path) as (_, stream):  # for its limits and its check for truncation
+        pixel_aspect = float(stream.sample_aspect_ratio or 1)
+    reader = decord.VideoReader(str(path.absolute()), num_threads=1)
+    spans = reader.get_frame_timestamp(np.arange(len(reader))).astype(np.float64)
+    spans -= spans[0, 0]
+    rows = row_count(spans[-1, 1] - _ROUNDING_SECONDS)
+    instants = (np.arange(rows * per_second) + 0.5) / per_second
+    convert, position = None, 0
+    for index in np.searchsorted(spans[:, 0], instants + _ROUNDING_SECONDS, side="right") - 1:
+        if index >= position:  # else the frame before is still on screen
+            reader.skip_frames(index - position)
+            frame = VideoFrame.from_ndarray(reader.next().asnumpy(), format="rgb24")
+            position = index + 1
+        convert = convert or Converter(frame, pixel_aspect, framing)
+        yield convert(frame)

@@ -1,0 +1,41 @@
+"""A video's length, without decoding it."""
+
+from pathlib import Path
+
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.video.container import COPY_AGAIN, open_video, refuse_too_long
+
+
+def estimate_seconds(path: Path) -> float:
+    """From the header where the file's own index bears it out; else from the packets' timestamps."""
+    with open_video(path) as (container, stream):
+        seconds = _confirmed_header_seconds(stream) or _scanned_seconds(path, container, stream)
+    refuse_too_long(path, seconds)
+    return seconds
+
+
+def _confirmed_header_seconds(stream: VideoStream) -> float | None:
+    entries = stream.index_entries
+    if not (stream.duration and stream.time_base and stream.frames and len(entries) == stream.frames):
+        return None
+    claimed = float(stream.duration * stream.time_base)
+    indexed = float((entries[-1].timestamp - entries[0].timestamp) * stream.time_base)
+    return claimed if abs(claimed - indexed) <= 0.25 else None
+
+
+def _scanned_seconds(path: Path, container: InputContainer, stream: VideoStream) -> float:
+    first = last = None
+    end = ticks = 0
+    for packet in container.demux(stream):
+        if not packet.size or packet.is_discard:
+            continue
+        stamp = next((stamp for stamp in (packet.pts, packet.dts) if stamp is not None), end)
+        ticks = packet.duration or (stamp - last if last is not None and stamp > last else ticks)
+        first = stamp if first is None else min(first, stamp)
+        last, end = stamp, max(end, stamp + ticks)
+    if first is None or stream.time_base is None:
+        raise InputError(path, "it holds no frames", COPY_AGAIN)
+    return float((end - first) * stream.time_base)

@@ -1,0 +1,56 @@
+"""The frames that stand for each second of a video."""
+
+from collections import deque
+from collections.abc import Generator
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_lib.video.clock import instants_before, row_count
+from pipeline_lib.video.container import open_video
+from pipeline_lib.video.decoding import shown_frames
+from pipeline_lib.video.picture import Converter, Framing
+
+
+def sample_frames(
+    path: Path | str, frames_per_second: int = 1, size: tuple[int, int] | None = None
+) -> Generator[np.ndarray, None, None]:
+    """Yields the upright frame on screen at each instant `s + (k + 0.5) / frames_per_second`.
+
+    Time starts at the first displayed frame. A video of `d` seconds has `max(1, ceil(d - 0.5))` rows `s`,
+    and an instant past its end takes the last frame. Frames are uint8 RGB, (height, width, 3);
+    `size=(width, height)` resizes them.
+    """
+    if frames_per_second < 1 or frames_per_second != int(frames_per_second):
+        raise ValueError(f"frames_per_second must be a whole number from 1 up, not {frames_per_second}")
+    if size is not None and (len(size) != 2 or min(size) < 1):
+        raise ValueError(f"size must be a positive (width, height), not {size}")
+    framing = Framing(None if size is None else (size[0], size[1]))
+    return sample_with_pyav(Path(path), int(frames_per_second), framing, notes=[])
+
+
+def sample_with_pyav(
+    path: Path, per_second: int, framing: Framing, notes: list[str]
+) -> Generator[np.ndarray, None, None]:
+    """As `sample_frames`. What was wrong with the file, short of making it unusable, is added to `notes`."""
+
+    def holds_an_instant(start: Fraction, end: Fraction) -> bool:
+        return instants_before(end, per_second) > instants_before(start, per_second)
+
+    with open_video(path) as (container, stream):
+        convert = None
+        # The first instants of a row come before we know that the video lasts long enough to have the row.
+        waiting: deque[np.ndarray] = deque()
+        taken = given = 0
+        for frame, until, is_last in shown_frames(path, container, stream, holds_an_instant, notes):
+            convert = convert or Converter(frame, float(stream.sample_aspect_ratio or 1), framing)
+            certain = row_count(until) * per_second
+            due = certain if is_last else instants_before(until, per_second)
+            if due > taken:
+                waiting.extend([convert(frame)] * (due - taken))
+                taken = due
+            while waiting and given < certain:
+                pixels = waiting.popleft()
+                given += 1
+                yield pixels.copy() if waiting and waiting[0] is pixels else pixels
