@@ -1,0 +1,34 @@
+"""Opening the download's JSON, and naming what is missing from it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pipeline_lib.runtime.errors import InputError
+
+DOWNLOAD_AGAIN = "Download it again with the egoexo command."
+
+
+def load_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(path, f"it is not valid JSON ({error})", DOWNLOAD_AGAIN) from error
+
+
+@contextmanager
+def expected_shape(path: Path | str) -> Iterator[None]:
+    """Wraps code that takes the documented keys and types for granted."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(path, f"an entry lacks {error}", DOWNLOAD_AGAIN) from error
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise InputError(path, f"it does not have the documented layout ({error})", DOWNLOAD_AGAIN) from error
+
+
+def flag(value: Any) -> bool:
+    """Flags come as booleans, and as the strings "0" and "1"."""
+    return str(value).lower() in ("true", "1")

@@ -1,0 +1,121 @@
+"""A take's geometry: from `camera_pose` where there is one, else from the trajectory files."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from pipeline_lib.datasets.catalog import PoseFile
+from pipeline_lib.datasets.egoexo4d import aria
+from pipeline_lib.datasets.egoexo4d.camera_pose import read_camera_pose
+from pipeline_lib.geometry.poses import compose
+from pipeline_lib.geometry.scene import Scene
+from pipeline_lib.runtime.errors import InputError, Problem
+from pipeline_lib.storage.store import Store, code_version, key_of
+
+_DEVICE_FRAMES_PER_SECOND = 30.005
+_DEEPEST_METRES = 3.0  # no tripod stands further below the wearer's lowest head position
+
+T = TypeVar("T")
+
+
+def read_take_scene(
+    root: Path, files: list[PoseFile], instants: np.ndarray, store: Store
+) -> tuple[Scene, list[Problem]]:
+    """A damaged file is a problem, not an error: the user cannot mend a download, and the rest must go on."""
+    reader = _SceneReader(root, files, instants, store)
+    return reader.scene(), reader.problems
+
+
+class _SceneReader:
+    def __init__(self, root: Path, files: list[PoseFile], instants: np.ndarray, store: Store) -> None:
+        self._root, self._instants, self._store = root, instants, store
+        self._files: dict[str, PoseFile] = {file.kind: file for file in files}
+        self._take, self._ego = files[0].take, files[0].camera
+        self.problems: list[Problem] = []
+
+    def scene(self) -> Scene:
+        static = self._read("gopro_calibs", aria.read_gopro_calibs) or {}
+        scene = self._read("camera_pose", lambda path: read_camera_pose(path, self._ego, self._instants))
+        if scene and scene.exo and scene.ego is not None and np.isfinite(scene.ego).any():
+            # camera_pose has no quality field, and may hold a camera whose calibration failed.
+            failed = {name for name, camera in static.items() if camera.world_from_camera is None}
+            scene = replace(scene, exo={name: pose for name, pose in scene.exo.items() if name not in failed})
+        elif static:
+            scene = self._from_trajectory(static)
+        return self._without_buried(scene or Scene())
+
+    def _from_trajectory(self, static: dict[str, aria.StaticCamera]) -> Scene:
+        worlds = Counter(camera.world for camera in static.values() if camera.world_from_camera is not None)
+        if not worlds:
+            return Scene()
+        world = worlds.most_common(1)[0][0]
+        exo = {
+            name: camera.world_from_camera
+            for name, camera in static.items()
+            if camera.world_from_camera is not None and camera.world == world
+        }
+        lenses = {name: camera.lens for name, camera in static.items() if camera.lens}
+        return Scene(exo=exo, ego=self._ego_track(world), lenses=lenses)
+
+    def _ego_track(self, world: str) -> np.ndarray | None:
+        kind = "trajectory" if "trajectory" in self._files else "capture_trajectory"
+        if kind not in self._files or self._ego is None:
+            return None
+        ego, first_row = self._ego, self._files["timesync"].first_row if "timesync" in self._files else None
+        times = self._read("timesync", lambda path: aria.read_device_times(path, ego, first_row or 0, self._instants))
+        if times is None:
+            # A capture's trajectory starts before the take, by an amount that only timesync.csv knows.
+            outcome = "its first pose is taken as the first frame's" if kind == "trajectory" else "it cannot be used"
+            self._report(kind, f"with no usable timesync.csv, {outcome}", "Download the part `captures`.")
+            if kind != "trajectory":
+                return None
+        device = self._read(kind, lambda path: self._device_track(path, self._files[kind].digest, times, world))
+        device_from_rgb = self._read("online_calibration", aria.read_device_from_rgb)
+        if device is None:
+            return None
+        return compose(device, aria.read_device_from_rgb(None) if device_from_rgb is None else device_from_rgb)
+
+    def _device_track(self, path: Path, digest: str, times: np.ndarray | None, world: str) -> np.ndarray:
+        """Kept in the store, so that the trajectory's half a million rows are parsed once."""
+        from_start = times is None
+        if times is None:
+            times = self._instants * aria.FRAMES_PER_SECOND / _DEVICE_FRAMES_PER_SECOND
+        code = code_version(aria.__name__, "pipeline_lib.geometry.tracks", "pipeline_lib.geometry.poses")
+        key = key_of(digest, times.tolist(), from_start, world, code)
+        if (stored := self._store.get_json("poses", key)) is not None:
+            return np.array(stored)
+        track = aria.read_trajectory(path, times, from_start=from_start, world=world)
+        self._store.put_json("poses", key, track.tolist())
+        return track
+
+    def _without_buried(self, scene: Scene) -> Scene:
+        if scene.ego is None or not np.isfinite(scene.ego).any():
+            return scene
+        lowest_head, exo = np.nanmin(scene.ego[:, 2, 3]), {}
+        for camera, pose in scene.exo.items():
+            if (depth := lowest_head - pose[2, 3]) <= _DEEPEST_METRES:
+                exo[camera] = pose
+            else:
+                problem = f"its calibration puts it {depth:.1f} m below the wearer's head, and is not believed"
+                self.problems.append(
+                    Problem(take=self._take, camera=camera, problem=problem, remedy="Nothing needs doing.")
+                )
+        return replace(scene, exo=exo)
+
+    def _read(self, kind: str, reader: Callable[[Path], T]) -> T | None:
+        if kind not in self._files:
+            return None
+        try:
+            return reader(self._root / self._files[kind].path)
+        except InputError as error:
+            self._report(kind, error.cause, error.remedy)
+        except OSError as error:
+            self._report(kind, f"it cannot be read ({error.strerror})", "Check its permissions.")
+        return None
+
+    def _report(self, kind: str, problem: str, remedy: str) -> None:
+        self.problems.append(Problem(take=self._take, path=self._files[kind].path, problem=problem, remedy=remedy))

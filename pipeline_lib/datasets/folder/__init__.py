@@ -1,0 +1,1 @@
+"""The folder layout, for recordings of your own. docs/your-recordings.md describes it."""

@@ -1,0 +1,116 @@
+"""The TOML calibrations of anipose, Pose2Sim, caliscope and freemocap, matched to a take's videos."""
+
+import tomllib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline_lib.datasets.names import loose_name, name_parts
+from pipeline_lib.datasets.text_files import read_text
+from pipeline_lib.geometry.poses import invert, is_rigid
+from pipeline_lib.geometry.scene import Lens, lens_from
+from pipeline_lib.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class CalibratedCamera:
+    name: str
+    world_from_camera: np.ndarray | None
+    """In the file's own units. None if the tool could not place the camera."""
+
+    lens: Lens | None
+    upright: bool
+
+
+def read_calibration(path: Path) -> list[CalibratedCamera]:
+    """Empty for a TOML file that is something else, such as a tool's settings."""
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(path, f"it is not valid TOML ({error})", "Mend it, or export it again.") from error
+    return [_camera(path, key, table) for key, table in _camera_tables(document)]
+
+
+def _camera_tables(document: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    nested = document.get("cameras")
+    for key, table in (document | (nested if isinstance(nested, dict) else {})).items():
+        if isinstance(table, dict) and key != "metadata" and {"matrix", "translation", "cam_id"} & set(table):
+            yield key, table
+
+
+def _camera(path: Path, key: str, table: dict[str, Any]) -> CalibratedCamera:
+    from scipy.spatial.transform import Rotation
+
+    name = str(table.get("name", table.get("cam_id", table.get("port", key))))
+    upright = not table.get("rotation_count")
+    if table.get("ignore") is True or any(table.get(part, "null") == "null" for part in ("rotation", "translation")):
+        return CalibratedCamera(name, None, None, upright)
+    try:
+        rotation, translation = np.array(table["rotation"], float), np.array(table["translation"], float)
+        matrix = Rotation.from_rotvec(rotation.ravel()).as_matrix() if rotation.size == 3 else rotation
+        camera_from_world = np.column_stack([matrix.reshape(3, 3), translation.reshape(3)])
+        if not is_rigid(camera_from_world):
+            raise ValueError("not a rigid pose")
+        lens = None
+        if {"matrix", "size"} <= set(table):
+            (fx, _, cx), (_, fy, cy), _ = table["matrix"]
+            lens = lens_from(fx, fy, cx, cy, *table["size"], fisheye=table.get("fisheye") is True)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            path,
+            f"camera {name} has an unusable rotation, translation, matrix or size",
+            "They should be 3 or 3x3 numbers, 3 numbers, 3x3 numbers and 2 numbers.",
+        ) from error
+    return CalibratedCamera(name, invert(camera_from_world), lens, upright)
+
+
+def _contains(name: str, camera: str) -> bool:
+    """`A` in `trial3-camA`, `cam_1` in `day2_cam01`: one name ends the other."""
+    short, long = sorted([name_parts(name), name_parts(camera)], key=len)
+    return bool(short) and long[-len(short) :] == short
+
+
+def _same_number(name: str, camera: str) -> bool:
+    first, second = ([part for part in name_parts(text) if part.isdigit()] for text in (name, camera))
+    return len(first) == 1 and first == second
+
+
+_RULES: list[Callable[[str, str], bool]] = [
+    lambda name, camera: name == camera,
+    lambda name, camera: loose_name(name) == loose_name(camera),
+    _contains,
+    _same_number,
+]
+
+
+def match_cameras(path: Path, calibrated: list[CalibratedCamera], cameras: list[str]) -> dict[str, CalibratedCamera]:
+    """By the strictest rule that fits each. Anything that could be read in two ways is an error."""
+    remedy = "Give each camera in the calibration the name of its video."
+    entries, videos = list(calibrated), list(cameras)
+    matched: dict[str, CalibratedCamera] = {}
+    for rule in _RULES:
+        pairs = [(entry, video) for entry in entries for video in videos if rule(entry.name, video)]
+        for entry, video in pairs:
+            rivals = [f"{other.name} is {its}" for other, its in pairs if other is entry or its == video]
+            if len(rivals) > 1:
+                raise InputError(path, f"it is ambiguous whether {' or '.join(rivals)}", remedy)
+        matched |= {video: entry for entry, video in pairs}
+        entries = [entry for entry in entries if all(entry is not used for used in matched.values())]
+        videos = [video for video in videos if video not in matched]
+    # Cameras 0 to 3 against videos 1 to 4 would match three of them, each to its neighbour.
+    shifted = any(_shifted_by_one([entry.name for entry in calibrated], cameras, step) for step in (-1, 1))
+    if cameras and (not matched or (entries and videos and shifted)):
+        names = ", ".join(entry.name for entry in calibrated)
+        raise InputError(path, f"its cameras ({names}) do not match the videos ({', '.join(cameras)})", remedy)
+    return matched
+
+
+def _shifted_by_one(names: list[str], cameras: list[str], step: int) -> bool:
+    def numbers(texts: list[str]) -> set[int]:
+        digits = ([part for part in name_parts(text) if part.isdigit()] for text in texts)
+        return {int(parts[-1]) for parts in digits if parts}
+
+    return bool(numbers(cameras)) and {number + step for number in numbers(cameras)} <= numbers(names)

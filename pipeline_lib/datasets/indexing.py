@@ -1,0 +1,75 @@
+"""From a folder to a checked catalog, whatever its layout."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from pipeline_lib.datasets.catalog import Catalog, PoseFile, Step
+from pipeline_lib.datasets.egoexo4d.takes import is_download, read_download
+from pipeline_lib.datasets.folder.takes import read_folder
+from pipeline_lib.datasets.measuring import measure_files
+from pipeline_lib.datasets.settings import DatasetSettings
+from pipeline_lib.datasets.splits import assign_splits, hold_out, select_takes
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.storage.store import Store
+
+_OVERRUN_SECONDS = 0.5  # lengths are estimates, and labels are rounded
+_UNEVEN_SECONDS = 2.0
+
+
+def index_dataset(root: Path, settings: DatasetSettings, machine: MachineSettings, store: Store) -> Catalog:
+    """Reads metadata and headers only. The result depends on neither the root's place nor the clock."""
+    if not root.is_dir():
+        raise InputError(root, "there is no such folder", "Name the folder that holds the takes.")
+    catalog = read_download(root, settings) if is_download(root) else read_folder(root, settings)
+    assign_splits(catalog, settings.split)
+    select_takes(catalog, settings.only)
+    if settings.ranking_table:
+        catalog.pose_files.append(PoseFile(take=None, kind="ranking_table", path=settings.ranking_table))
+    measure_files(root, catalog, machine, store)
+    _settle_lengths(catalog)
+    _settle_steps(catalog)
+    hold_out(catalog, settings.split.held_out_share)
+    catalog.takes.sort(key=lambda take: take.take)
+    catalog.views.sort(key=lambda view: (view.take, not view.is_ego))  # stable: exo views stay as listed
+    return catalog
+
+
+def _settle_lengths(catalog: Catalog) -> None:
+    ends = defaultdict(list)
+    for view in list(catalog.views):
+        if view.offset_seconds + view.seconds > 0:
+            ends[view.take].append((view.offset_seconds + view.seconds, view.camera))
+        else:
+            catalog.views.remove(view)
+            problem = "with its offset it ends before the take starts, so it is left out"
+            catalog.report(problem, "Correct its offset_seconds.", view.take, view.camera, view.path)
+    catalog.keep_takes(set(ends))
+    for take in catalog.takes:
+        take.seconds = max(ends[take.take])[0]
+        for end, camera in ends[take.take]:
+            if take.seconds - end > _UNEVEN_SECONDS:
+                problem = f"it ends at {end:.1f} s, and the take at {take.seconds:.1f} s"
+                remedy = "If it started late, give its offset in views.csv; else the other views cover the rest."
+                catalog.report(problem, remedy, take.take, camera)
+
+
+def _settle_steps(catalog: Catalog) -> None:
+    lengths = {take.take: take.seconds for take in catalog.takes}
+    kept: dict[tuple[str, float, float, str], Step] = {}
+    for step in catalog.steps:
+        length, fault = lengths[step.take], None
+        shown = f"the step {step.label!r} from {step.start_seconds:g} to {step.end_seconds:g} s"
+        if step.end_seconds <= step.start_seconds:
+            fault = "does not end after it starts, so it is left out"
+        elif step.start_seconds >= length or step.end_seconds <= 0:
+            fault = f"lies outside the take's {length:.1f} s, so it is left out"
+        else:
+            if step.start_seconds < 0 or step.end_seconds > length + _OVERRUN_SECONDS:
+                step.start_seconds, step.end_seconds = (max(step.start_seconds, 0), min(step.end_seconds, length))
+                fault = f"was cut to the take's {length:.1f} s"
+            if kept.setdefault((step.take, step.start_seconds, step.end_seconds, step.label), step) is not step:
+                fault = "is listed twice, and counts once"
+        if fault:
+            catalog.report(f"{shown} {fault}", "Check its times, which are seconds into the take.", step.take)
+    catalog.steps = [kept[key] for key in sorted(kept)]

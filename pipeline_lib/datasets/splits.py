@@ -1,0 +1,74 @@
+"""Which takes train, which choose checkpoints, and which are reported."""
+
+import hashlib
+
+from pipeline_lib.datasets.catalog import Catalog, Take
+from pipeline_lib.datasets.settings import SelectionSettings, SplitSettings
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import counted
+
+
+def lot(name: str, purpose: str) -> float:
+    """A number in [0, 1) that depends on the name alone, so that adding a take moves no other."""
+    return int.from_bytes(hashlib.sha256(f"{purpose}:{name}".encode()).digest()[:6]) / 2**48
+
+
+def assign_splits(catalog: Catalog, settings: SplitSettings) -> None:
+    environments = {str(environment) for environment in settings.val_environments}
+    _refuse_unknown("split.val_takes", set(settings.val_takes), {take.take for take in catalog.takes})
+    _refuse_unknown("split.val_environments", environments, {take.environment for take in catalog.takes})
+    missing = [take.take for take in catalog.takes if take.split is None]
+    if settings.keep_given and 0 < len(missing) < len(catalog.takes):
+        catalog.report(
+            f"no split is given for {counted(len(missing), 'take')}, such as {missing[0]}, so one was drawn",
+            "Give every take a split, or list the takes to use in dataset.only.takes.",
+        )
+    for take in catalog.takes:
+        if take.take in settings.val_takes or take.environment in environments:
+            take.split = "val"
+        elif take.split is None or not settings.keep_given:
+            take.split = "val" if lot(take.take, "split") < settings.val_share else "train"
+
+
+def select_takes(catalog: Catalog, only: SelectionSettings) -> None:
+    activities = {activity.casefold() for activity in only.activities}
+
+    def kinds(take: Take) -> set[str | None]:
+        return {name.casefold() for name in (take.activity, take.domain) if name}
+
+    _refuse_unknown("only.activities", activities, {kind for take in catalog.takes for kind in kinds(take)})
+    _refuse_unknown("only.takes", set(only.takes), {take.take for take in catalog.takes})
+    labelled, listed = {step.take for step in catalog.steps}, set(only.takes)
+    kept = {
+        take.take
+        for take in catalog.takes
+        if (not activities or kinds(take) & activities)
+        and (not only.splits or take.split in only.splits)
+        and (not listed or take.take in listed)
+        and (not only.labelled or take.take in labelled)
+    }
+    if catalog.takes and not kept:
+        raise InputError("dataset.only", "no take passes all these filters", "Loosen them.")
+    dropped = {take.take for take in catalog.takes} - kept
+    catalog.keep_takes(kept)
+    catalog.problems = [problem for problem in catalog.problems if problem.take not in dropped]
+
+
+def hold_out(catalog: Catalog, share: float) -> None:
+    """Marks the training takes on which checkpoints are chosen: at least one with labels, and never all."""
+    labelled = {step.take for step in catalog.steps}
+    training = [take for take in catalog.takes if take.split == "train"]
+    for take in training:
+        take.held_out = lot(take.take, "held out") < share
+    useful = [take for take in training if take.take in labelled] or training
+    useful.sort(key=lambda take: lot(take.take, "held out"))
+    if useful and share:
+        useful[0].held_out = True
+        useful[-1].held_out = False
+
+
+def _refuse_unknown(parameter: str, named: set[str], present: set[str] | set[str | None]) -> None:
+    if unknown := sorted(named - present):
+        examples = ", ".join(sorted(filter(None, present))[:8]) or "none"
+        cause = f"the data set has no {unknown[0]!r}"
+        raise InputError(f"dataset.{parameter}", cause, f"Correct the name; it has, for example: {examples}.")

@@ -1,0 +1,147 @@
+"""Tables that people type or save from a spreadsheet."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline_lib.datasets.text_files import read_text
+from pipeline_lib.runtime.errors import InputError
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN_LINES = 50
+_ALIASES = {
+    "start_seconds": "start", "start_time": "start", "start_s": "start", "start_sec": "start",
+    "end_seconds": "end", "end_time": "end", "end_s": "end", "end_sec": "end",
+    "time_seconds": "time", "time_s": "time", "offset": "offset_seconds", "offset_s": "offset_seconds",
+    "take_name": "take", "ego": "ego_camera", "egocamera": "ego_camera", "offsetseconds": "offset_seconds",
+}  # fmt: skip
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_CLOCK = re.compile(r"([+-]?)(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")  # noqa: RUF001
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+@dataclass(frozen=True)
+class Row:
+    path: Path
+    line: int
+    cells: dict[str, str]
+    decimal_marks: frozenset[str]
+    """The marks that this file uses, beyond doubt, for decimals."""
+
+    def __getitem__(self, column: str) -> str:
+        """The cell's text; empty if the row or the table lacks it."""
+        return self.cells.get(column, "")
+
+    def fault(self, cause: str, remedy: str) -> InputError:
+        return InputError(self.path, f"line {self.line}: {cause}", remedy)
+
+    def number(self, column: str) -> float:
+        text = self[column].replace("\N{MINUS SIGN}", "-")
+        if _COULD_BE_THOUSANDS.fullmatch(text):
+            mark = "," if "," in text else "."
+            if self.decimal_marks != {mark} and (self.decimal_marks or mark == ","):
+                raise self.fault(
+                    f"{column} is {text!r}, where {mark!r} could mark decimals or thousands",
+                    "Write numbers without thousands separators, and with one decimal mark throughout.",
+                )
+        elif grouped := _GROUPED.fullmatch(text):
+            text = text.replace(grouped[1], "")
+        text = text.replace(",", ".")
+        if not _PLAIN.fullmatch(text) or not math.isfinite(float(text)):
+            shown = repr(self[column]) if self[column] else "empty"
+            raise self.fault(f"{column} is {shown}, which is not a number", "Write it like 12.5.")
+        return float(text)
+
+    def seconds(self, column: str) -> float:
+        """A number, with or without `s`, or a clock time: `m:ss` or `h:mm:ss`."""
+        text = self[column]
+        if clock := _CLOCK.fullmatch(text):
+            sign, hours, minutes, seconds = clock.groups()
+            total = 3600 * int(hours or 0) + 60 * int(minutes) + float(seconds.replace(",", "."))
+            return -total if sign == "-" else total
+        if ":" in text:
+            raise self.fault(f"{column} is {text!r}, which is not a time", "Write 75.5, 1:15.5 or 0:01:15.5.")
+        bare = re.sub(r"(?<=\d) ?s(ec)?$", "", text)
+        return Row(self.path, self.line, {column: bare}, self.decimal_marks).number(column)
+
+
+@dataclass(frozen=True)
+class TypedTable:
+    rows: list[Row]
+    ignored_columns: list[str]
+
+
+def read_typed_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> TypedTable:
+    """Finds the header, below any titles, by its column names. Cells stay text, so `007` stays `007`."""
+    text = read_text(path)
+    header_line, separator, header = _find_header(path, text, required)
+    columns = [_column_name(cell) for cell in header]
+    known = [*required, *optional]
+    if twice := next((name for name in known if columns.count(name) > 1), None):
+        raise InputError(path, f"line {header_line}: two columns are called {twice}", "Remove or rename one.")
+    width = max(place for place, name in enumerate(columns) if name) + 1
+
+    records = []
+    for line, cells in _records(path, text, separator, header_line):
+        if not any(cells) or [_column_name(cell) for cell in cells] == columns:
+            continue
+        if any(cells[width:]):
+            remedy = f"Put quotes around a cell that contains {separator!r}."
+            raise InputError(path, f"line {line} has more cells than the header has columns", remedy)
+        records.append((line, {name: cell for name, cell in zip(columns, cells, strict=False) if name in known}))
+    marks = _decimal_marks([cell for _, cells in records for cell in cells.values()], separator)
+    ignored = [cell for cell, name in zip(header, columns, strict=True) if name and name not in known]
+    return TypedTable([Row(path, line, cells, marks) for line, cells in records], ignored)
+
+
+def _column_name(cell: str) -> str:
+    name = "_".join(re.findall(r"[^\W_]+", cell.casefold()))
+    return _ALIASES.get(name, name)
+
+
+def _tidy(cell: str) -> str:
+    cell = " ".join(unicodedata.normalize("NFC", cell).replace("\N{ZERO WIDTH SPACE}", "").split())
+    kept_as_text = re.fullmatch(r"=\"(.*)\"|'(\d+)", cell)  # how spreadsheets protect leading zeros
+    return (kept_as_text[1] or kept_as_text[2] or "") if kept_as_text else cell
+
+
+def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
+    for line, content in enumerate(text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES], 1):
+        splits = {
+            mark: next(csv.reader([content[:10_000]], delimiter=mark, skipinitialspace=True), [])
+            for mark in _SEPARATORS
+        }
+        separator = max(splits, key=lambda mark: len(splits[mark]))
+        if set(required) <= {_column_name(cell) for cell in splits[separator]}:
+            return line, separator, [_tidy(cell) for cell in splits[separator]]
+    names = ", ".join(required)
+    raise InputError(path, f"no line names the columns {names}", f"Start it with a header that has {names}.")
+
+
+def _records(path: Path, text: str, separator: str, header_line: int) -> Iterator[tuple[int, list[str]]]:
+    body = "".join(text.split("\n", header_line)[header_line:])
+    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True)
+    line = header_line + 1
+    try:
+        for cells in reader:
+            if any(cell.partition("\n")[2].count(separator) > 1 for cell in cells):
+                raise csv.Error("a quote that is never closed swallows the lines below")
+            if not (cells and cells[0].startswith("# ")):
+                yield line, [_tidy(cell) for cell in cells]
+            line = header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(path, f"line {line}: {error}", "Check the quotes on that line.") from error
+
+
+def _decimal_marks(cells: list[str], separator: str) -> frozenset[str]:
+    sure = (cell for cell in cells if not _COULD_BE_THOUSANDS.fullmatch(cell))
+    marks = {found[1] for cell in sure if (found := re.fullmatch(r"[+-]?[\d:]*([.,])\d+", cell))}
+    if not marks and separator == ";" and any(_COULD_BE_THOUSANDS.fullmatch(c) and "," in c for c in cells):
+        return frozenset(",")  # spreadsheets separate by semicolons just where the comma marks decimals
+    return frozenset(marks)
