@@ -1,0 +1,1 @@
+"""One vector per second of video, from a backbone or from ready-made files."""

@@ -1,0 +1,1 @@
+"""Pretrained models behind one interface, a module for each library."""

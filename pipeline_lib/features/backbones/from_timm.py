@@ -1,0 +1,37 @@
+"""timm's image models."""
+
+import inspect
+
+import timm
+import torch
+
+from pipeline_lib.features.backbones.interface import Backbone, as_maps, standardizing
+from pipeline_lib.features.settings import FeatureSettings
+from pipeline_lib.runtime.hub import ModelFiles
+
+
+def load(files: ModelFiles, settings: FeatureSettings) -> Backbone:
+    model = timm.create_model(f"local-dir:{files.folder}", pretrained=True).eval()
+    own = timm.data.resolve_model_data_config(model)
+    width, height = settings.size or own["input_size"][:0:-1]
+    if settings.size and hasattr(model, "set_input_size"):  # transformers resample their position codes
+        model.set_input_size(img_size=(height, width))
+    model.to(memory_format=torch.channels_last)
+
+    def encode(clips: torch.Tensor) -> list[torch.Tensor]:
+        images = clips[:, 0]
+        if settings.pooling == "output":
+            return [model.forward_head(model.forward_features(images), pre_logits=True).flatten(1)[..., None]]
+        options = {"indices": list(settings.layers), "intermediates_only": True}
+        if "stop_early" in inspect.signature(model.forward_intermediates).parameters:
+            options["stop_early"] = True
+        return as_maps(model.forward_intermediates(images, **options), settings.layers)
+
+    return Backbone(
+        module=model,
+        encode=encode,
+        size=(width, height),
+        interpolation="BICUBIC" if own["interpolation"] == "bicubic" else "BILINEAR",
+        crop_share=min(1.0, own["crop_pct"]),
+        colour_map=standardizing(own["mean"], own["std"]),
+    )

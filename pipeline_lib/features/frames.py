@@ -1,0 +1,32 @@
+"""The job that a decoding worker runs. It imports neither torch nor any model's library."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_lib.video.decord_sampling import sample_with_decord
+from pipeline_lib.video.picture import Framing
+from pipeline_lib.video.sampling import sample_with_pyav
+
+_FRAMES_PER_MESSAGE = 8
+
+
+@dataclass(frozen=True)
+class DecodeJob:
+    path: Path
+    frames_per_second: int
+    framing: Framing
+    decoder: str
+
+
+def decode(job: DecodeJob) -> Iterator[np.ndarray | list[str]]:
+    """Yields stacks of frames, (n, height, width, 3), and last the notes on what was wrong with the file."""
+    notes: list[str] = []
+    sample = sample_with_decord if job.decoder == "decord" else sample_with_pyav
+    frames = sample(job.path, job.frames_per_second, job.framing, notes)
+    while stack := list(itertools.islice(frames, _FRAMES_PER_MESSAGE)):
+        yield np.stack(stack)
+    yield notes

@@ -1,0 +1,58 @@
+"""The clips to caption, with the text that annotations and metadata give them."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline_lib.datasets.catalog import Catalog, Take, View
+
+_NARRATION_REACH_SECONDS = 2.0  # a narration's timestamp is good to about this
+_SHORTEST_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Clip:
+    view: View
+    start_seconds: float
+    end_seconds: float
+    """Both in take time."""
+
+    invariant: str | None
+    variant: str
+    source: str
+
+
+def list_clips(catalog: Catalog, window_seconds: float) -> list[Clip]:
+    """For each view: the take's steps; without any, its narrations; without either, even windows."""
+    stepped, narrated = defaultdict(list), defaultdict(list)
+    for step in catalog.steps:
+        stepped[step.take].append((step.start_seconds, step.end_seconds, step.description or step.label))
+    for narration in catalog.narrations:
+        time = narration.time_seconds
+        narrated[narration.take].append(
+            (time - _NARRATION_REACH_SECONDS, time + _NARRATION_REACH_SECONDS, narration.text)
+        )
+    takes, clips = {take.take: take for take in catalog.takes}, []
+    for view in catalog.views:
+        take = takes[view.take]
+        annotated = stepped[view.take] or narrated[view.take]
+        spans: dict[tuple[float, float], str | None] = {}
+        for start, end, text in annotated or _windows(take, window_seconds):
+            start, end = max(start, view.offset_seconds, 0), min(end, view.offset_seconds + view.seconds)
+            if end - start >= min(_SHORTEST_SECONDS, view.seconds):
+                spans.setdefault((start, end), text)
+        source = "annotations" if annotated else "metadata"
+        clips += [Clip(view, *span, text, _setting(take, view), source) for span, text in sorted(spans.items())]
+    return clips
+
+
+def _windows(take: Take, seconds: float) -> list[tuple[float, float, str | None]]:
+    edges = np.linspace(0, take.seconds, max(1, round(take.seconds / seconds)) + 1).tolist()
+    return [(start, end, take.activity) for start, end in itertools.pairwise(edges)]
+
+
+def _setting(take: Take, view: View) -> str:
+    camera = "A first-person view from a moving camera" if view.is_ego else "A third-person view from a distance"
+    return f"{camera} in the place called {take.environment}." if take.environment else f"{camera}."

@@ -1,0 +1,25 @@
+"""Embedding each distinct text once."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+from pipeline_lib.language.settings import TextSettings
+from pipeline_lib.runtime.hub import locate_model
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.storage.vectors import TextVectors
+
+
+def embed_texts(
+    texts: Iterable[str], settings: TextSettings, machine: MachineSettings, models_base: Path
+) -> TextVectors:
+    distinct = sorted(set(texts))
+    if not distinct:
+        return TextVectors.empty()
+    from pipeline_lib.language.text_encoder import TextEncoder
+    from pipeline_lib.runtime.devices import choose_device
+
+    files = locate_model(settings.encoder, models_base)
+    encoder = TextEncoder(files, choose_device(machine.device), settings.max_tokens)
+    recipe = asdict(settings) | {"revision": files.revision}
+    return TextVectors(distinct, encoder.embed(distinct, machine.batch_size), recipe)

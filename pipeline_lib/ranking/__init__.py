@@ -1,0 +1,1 @@
+"""The order of a take's cameras at every second."""
