@@ -1,0 +1,1 @@
+"""Curriculum distillation across views, and the tasks that it trains."""

@@ -1,0 +1,147 @@
+"""Learning the projection from the training takes' steps, in all views, and applying it to every take."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy, normalize
+
+from pipeline_lib.distillation.aligned_text import STEPS_NAME
+from pipeline_lib.distillation.projection import TEMPERATURE, Projection, ProjectionShape
+from pipeline_lib.distillation.recognition.encoders import ClipEncoder
+from pipeline_lib.distillation.settings import AlignSettings
+from pipeline_lib.runtime.devices import upload
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.storage.schemas import SHARDS
+from pipeline_lib.storage.shards import INDEX_NAME, open_shard, write_shard
+from pipeline_lib.storage.tables import read_rows, write_table
+from pipeline_lib.storage.vectors import TextVectors
+from pipeline_lib.training.corpus import Corpus
+from pipeline_lib.training.loop import Step, fit
+from pipeline_lib.training.outcomes import Curves
+from pipeline_lib.training.partition import Partition
+
+_HELD_OUT_SECONDS = 20_000
+
+
+@dataclass(frozen=True)
+class _Seconds:
+    """Every second of every view of the labelled takes, once for each step that it is in."""
+
+    features: np.ndarray
+    rows: np.ndarray
+    is_ego: np.ndarray
+    labels: np.ndarray
+    """Positions in the corpus's labels; one past the last for a second in no step."""
+
+
+def _labelled_seconds(corpus: Corpus, encoder: ClipEncoder | None, device: torch.device) -> _Seconds:
+    parts = [np.zeros((3, 0), int)]
+    for take in np.flatnonzero((corpus.step_label >= 0).any(axis=1)):
+        steps = [
+            (corpus.moments_within(take, *span), label)
+            for span, label in zip(corpus.step_span[take], corpus.step_label[take], strict=True)
+            if label >= 0
+        ]
+        everything = np.arange(*corpus.first_moment[take : take + 2])
+        idle = np.setdiff1d(everything, np.concatenate([moments for moments, _ in steps]))
+        for moments, label in [*steps, (idle, len(corpus.labels))]:
+            rows = corpus.row_of[moments]
+            parts.append(np.stack(np.broadcast_arrays(rows, corpus.is_ego[take], label))[:, rows >= 0])
+    rows, is_ego, labels = np.concatenate(parts, axis=1)
+    features = corpus.features
+    if encoder is not None:
+        with torch.no_grad():
+            shards = (upload(np.array(open_shard(path)), device) for path in corpus.shards)
+            features = np.concatenate([encoder.around_each_second(shard).half().cpu().numpy() for shard in shards])
+    return _Seconds(features, rows, is_ego.astype(bool), labels)
+
+
+class _Contrast:
+    """Each second against the texts of all training steps, and a learned vector for no step at all."""
+
+    def __init__(self, projection: Projection, seconds: _Seconds, text: np.ndarray) -> None:
+        self._projection, self._seconds = projection, seconds
+        self._device = projection.no_step.device
+        self._known = np.union1d(seconds.labels, len(text))
+        self._text = upload(text[self._known[:-1]], self._device)
+        self.examples_per_epoch, self.weights = len(seconds.rows), {"contrast": 1.0}
+
+    def losses(self, step: Step) -> dict[str, torch.Tensor]:
+        drawn = step.random().integers(len(self._seconds.rows), size=step.batch_size)
+        return {"contrast": cross_entropy(*self._logits(self._seconds, drawn))}
+
+    def validator(self, seconds: _Seconds) -> Callable[[], float] | None:
+        known = np.flatnonzero(np.isin(seconds.labels, self._known))
+        known = known[:: max(1, len(known) // _HELD_OUT_SECONDS)]
+
+        def accuracy() -> float:
+            logits, labels = self._logits(seconds, known)
+            return (logits.argmax(dim=1) == labels).float().mean().item()
+
+        return accuracy if len(known) else None
+
+    def _logits(self, seconds: _Seconds, drawn: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        projection, device = self._projection, self._device
+        video = projection(upload(seconds.features[seconds.rows[drawn]], device), upload(seconds.is_ego[drawn], device))
+        text = normalize(torch.cat([projection.text(self._text).float(), projection.no_step]), dim=1)
+        return (video @ text.T).float() / TEMPERATURE, upload(
+            np.searchsorted(self._known, seconds.labels[drawn]), device
+        )
+
+
+def unlearned_projection(
+    recipes: dict[str, Any], text_dim: int, encoder: ClipEncoder | None, *, shared_space: bool
+) -> Projection:
+    video_dim = recipes["features"]["dim"] if encoder is None else encoder.shape.width
+    if shared_space and text_dim and video_dim != text_dim:
+        cause = f"video features have {video_dim} values and step texts {text_dim}, so they share no space"
+        raise InputError("align.already_shared", cause, "Set it to false.")
+    shape = ProjectionShape(
+        video_dim=video_dim, text_dim=text_dim, dim=None, separate_ego=False, shared_space=shared_space
+    )
+    return Projection(shape, recipes, encoder).eval()
+
+
+def learn_projection(
+    data: Partition,
+    text: TextVectors,
+    recipes: dict[str, Any],
+    encoder: ClipEncoder | None,
+    settings: AlignSettings,
+    seed: int,
+    device: torch.device,
+) -> tuple[Projection, Curves]:
+    data.require_steps()
+    seconds = _labelled_seconds(data.fit, encoder, device)
+    shape = ProjectionShape(
+        video_dim=seconds.features.shape[1],
+        text_dim=text.vectors.shape[1],
+        dim=settings.dim,
+        separate_ego=settings.separate_ego and bool(seconds.is_ego.any()) and not seconds.is_ego.all(),
+        shared_space=True,
+    )
+    torch.manual_seed(seed)
+    projection = Projection(shape, recipes, encoder, settings.dropout).to(device)
+    projection.standardize.measure(seconds.features)
+    contrast = _Contrast(projection, seconds, text.of(data.fit.labels))
+    validate = contrast.validator(_labelled_seconds(data.held_out, encoder, device)) if data.held_out.takes else None
+    return projection, fit("align", projection, contrast, validate, settings.training, seed)
+
+
+def write_aligned(features: Path, text: TextVectors, projection: Projection, out: Path) -> None:
+    """Shards like those under `features`, and the step names' vectors."""
+    shards = read_rows(features / INDEX_NAME, SHARDS)
+    for shard in shards:
+        aligned = projection.project_video(open_shard(features / shard["path"]), is_ego=shard["is_ego"])
+        write_shard(out / shard["path"], aligned)
+        shard |= {"dim": aligned.shape[1]}
+    write_table(out / INDEX_NAME, shards, SHARDS)
+    if text.texts:
+        no_step = normalize(projection.no_step, dim=1).tolist() if projection.shape.dim else None
+        recipe = {"shared_space": projection.shape.shared_space, "no_step": no_step}
+        text = TextVectors(text.texts, projection.project_text(text.vectors), recipe)
+    text.write(out / STEPS_NAME)

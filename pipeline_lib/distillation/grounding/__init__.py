@@ -1,0 +1,1 @@
+"""Keystep grounding: when, in a video, does a named step happen?"""

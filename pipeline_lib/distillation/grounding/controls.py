@@ -1,0 +1,63 @@
+"""What a trained grounding model has to beat."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from pipeline_lib.distillation.grounding.model import Predictor, spans_from_curves
+from pipeline_lib.distillation.grounding.windows import Windows, even_windows
+from pipeline_lib.distillation.projection import TEMPERATURE
+from pipeline_lib.metrics.spans import iou
+from pipeline_lib.training.corpus import Corpus
+
+_GRID = np.array([(start, end) for start in range(20) for end in range(start + 1, 21)]) / 20
+_SMOOTHING_SECONDS = 1.0
+
+
+def usual_spans(training: Corpus, chunk_seconds: int) -> np.ndarray:
+    """(labels, 2) in shares of a window: for each name, the span with the best mean IoU in training.
+
+    A name that training lacks gets the span that is best over all names; with no training at all, the whole window.
+    """
+    seen = defaultdict(list)
+    for windows in even_windows(training, chunk_seconds, exo_only=False):
+        asked = windows.labels >= 0
+        for label, span in zip(
+            windows.labels[asked], (windows.spans / windows.lengths[:, None, None])[asked], strict=True
+        ):
+            seen[label].append(span)
+    merits = np.zeros((len(training.labels), len(_GRID)))
+    for label, spans in seen.items():
+        merits[label] = iou(np.array(spans)[:, None], _GRID).sum(axis=0)
+    merits[merits.sum(axis=1) == 0] = merits.sum(axis=0) if seen else np.diff(_GRID)[:, 0]
+    return _GRID[merits.argmax(axis=1)]
+
+
+def prior(training: Corpus, chunk_seconds: int) -> Predictor:
+    """Answers from the step's name alone, and never sees the video."""
+    spans = usual_spans(training, chunk_seconds)
+    return lambda windows: spans[windows.labels] * windows.lengths[:, None, None]
+
+
+def similarity_logits(video: np.ndarray, text: np.ndarray) -> np.ndarray:
+    """(queries, seconds): cosines at the temperature of `align`, smoothed over time."""
+    from scipy.ndimage import gaussian_filter1d
+
+    video = video.astype(np.float32)
+    cosines = text @ video.T / np.maximum(np.linalg.norm(video, axis=1), 1e-9)
+    return gaussian_filter1d(cosines, _SMOOTHING_SECONDS, axis=1, mode="nearest") / TEMPERATURE
+
+
+def similarity(corpus: Corpus, text: np.ndarray, no_step: np.ndarray | None) -> Predictor:
+    """Reads spans straight from the aligned features, with the decoder that the dense model has."""
+
+    def predict(windows: Windows) -> np.ndarray:
+        logits = np.zeros((*windows.labels.shape, windows.valid.shape[1]))
+        for index, length in enumerate(windows.lengths):
+            video = corpus.features[windows.rows[index, :length]]
+            logits[index, :, :length] = similarity_logits(video, text[windows.labels[index]])
+            if no_step is not None:
+                logits[index, :, :length] -= similarity_logits(video, no_step)
+        return spans_from_curves(logits, windows, against_none=no_step is not None)
+
+    return predict

@@ -1,0 +1,40 @@
+"""From a step's probability at every second to its spans."""
+
+import numpy as np
+
+_RUN_THRESHOLD = 0.3
+_BRIDGED_SECONDS = 2
+
+
+def likeliest_span(probabilities: np.ndarray) -> tuple[int, int]:
+    """For a step that is known to happen: the seconds `[start, end)` that agree best with the curve.
+
+    The curve is scaled so that its peak is 1, and the span has the most sum above half of that. With two
+    peaks, this takes the stronger, and bridges a dip only if what lies beyond outweighs it.
+    """
+    gains = probabilities / max(float(probabilities.max()), 1e-30) - 0.5
+    sums = np.concatenate([[0], np.cumsum(gains)])
+    end = int((sums[1:] - np.minimum.accumulate(sums[:-1])).argmax()) + 1
+    return int(sums[:end].argmin()), end
+
+
+def all_spans(probabilities: np.ndarray, threshold: float = _RUN_THRESHOLD) -> list[tuple[int, int, float]]:
+    """`(start, end, confidence)` for each run above the threshold, in order of time. There may be none.
+
+    Short dips are bridged. The confidence is the mean probability, marked down for a run of few seconds.
+    """
+    edges = np.flatnonzero(np.diff(np.concatenate([[0], probabilities >= threshold, [0]]))).reshape(-1, 2)
+    runs: list[list[int]] = []
+    for start, end in edges.tolist():
+        if runs and start - runs[-1][1] <= _BRIDGED_SECONDS:
+            runs[-1][1] = end
+        else:
+            runs.append([start, end])
+    return [(start, end, float(probabilities[start:end].sum() / (end - start + 1))) for start, end in runs]
+
+
+def compete(logits: np.ndarray, labels: np.ndarray, *, against_none: bool) -> np.ndarray:
+    """(queries, seconds) probabilities, where the steps asked of one window share each second between them."""
+    _, distinct = np.unique(labels, return_index=True)
+    rivals = np.vstack([logits[distinct], np.zeros((int(against_none), logits.shape[1]))])
+    return np.exp(logits - np.logaddexp.reduce(rivals, axis=0))

@@ -1,0 +1,83 @@
+"""Table 4 and figure 4: how near a model brings each exo second to the ego's, on takes that it never saw."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from pipeline_lib.distillation.curriculum import Phase
+from pipeline_lib.distillation.grounding.model import Grounder
+from pipeline_lib.distillation.grounding.targets import TargetChooser
+from pipeline_lib.distillation.grounding.windows import Windows
+from pipeline_lib.distillation.losses import distillation_loss
+from pipeline_lib.distillation.settings import CurriculumSettings
+from pipeline_lib.evaluation.reported import ITEM_COLUMNS, Reported
+from pipeline_lib.geometry.poses import unit
+from pipeline_lib.storage.schemas import REAL, TEXT, VECTOR, WHOLE
+from pipeline_lib.storage.tables import declare, to_table
+from pipeline_lib.training.corpus import Corpus
+
+ALIGNMENT = declare(
+    "ego_alignment", 1, **ITEM_COLUMNS, window_start=REAL, ego_cosine=REAL, negative_cosine=REAL, infonce=REAL
+)
+SAMPLE = declare("ego_alignment_sample", 1, take=TEXT, camera=TEXT, second=WHOLE, role=TEXT, vector=VECTOR)
+
+# Fixed, so that all models are measured against the same targets whatever they trained with.
+_MEASURE = CurriculumSettings(
+    enabled=True, phases=1, final_share=1, weight=1, temperature=0.1, view_negative=True, time_negative=True,
+    stop_at="ego", worst_source="no_negative", step_chosen_by="source", lone_step="no_negative",
+    repeat_worse_views=False, head="mlp",
+)  # fmt: skip
+
+Anchors = Callable[[Windows], np.ndarray]
+
+
+def frozen_anchors(corpus: Corpus) -> Anchors:
+    return lambda windows: corpus.features[windows.rows].astype(np.float32)
+
+
+def learned_anchors(model: Grounder, corpus: Corpus, text: np.ndarray) -> Anchors:
+    @torch.no_grad()
+    def anchors(windows: Windows) -> np.ndarray:
+        assert model.distillation_head
+        return model.distillation_head(model.network(model.inputs(corpus, text, windows))[1]).cpu().numpy()
+
+    return anchors
+
+
+def measure_alignment(
+    reported: Reported, text: np.ndarray | None, batches: list[Windows], anchors_of: Anchors
+) -> pa.Table:
+    """One row per window, over its seconds that have a ranked ego and a negative."""
+    corpus = reported.corpus
+    chooser, random, items = TargetChooser(corpus, text, _MEASURE), np.random.default_rng(0), []
+    for windows in batches:
+        rows, anchors = chooser.rows(windows, Phase(1, is_last=True), random), anchors_of(windows)
+        has_ego = corpus.is_ego[windows.take[:, None], corpus.view_at[windows.moments, 0]]
+        for index, kept in enumerate(has_ego & (rows[..., 0] >= 0) & (rows[..., 1:] >= 0).any(axis=2)):
+            if kept.any():
+                anchor, present = anchors[index, kept], rows[index, kept] >= 0
+                targets = corpus.features[rows[index, kept]].astype(np.float32)
+                cosines = (unit(targets) * unit(anchor)[:, None]).sum(axis=2)
+                loss = distillation_loss(*map(torch.from_numpy, (anchor, targets, present)), _MEASURE.temperature)
+                start = float(windows.start[index])
+                items.append(
+                    reported.describe(windows.take[index], windows.view[index], start, start + windows.lengths[index])
+                    | {"window_start": start, "ego_cosine": cosines[:, 0].mean(), "infonce": loss.item()}
+                    | {"negative_cosine": cosines[:, 1:][present[:, 1:]].mean()}
+                )
+    return to_table(items, ALIGNMENT)
+
+
+def sample_window(corpus: Corpus, windows: Windows, anchors_of: Anchors) -> pa.Table:
+    """The batch's first window: its learned features, and the frozen ones of every view at the same seconds."""
+    take, source, items = windows.take[0], windows.view[0], []
+    for moment, learned in zip(windows.moments[0, windows.valid[0]], anchors_of(windows)[0], strict=False):
+        at = {"take": corpus.takes[take], "second": moment - corpus.first_moment[take]}
+        items.append(at | {"camera": corpus.cameras[take][source], "role": "learned", "vector": unit(learned)})
+        for view in np.flatnonzero(corpus.row_of[moment] >= 0):
+            role = "best view" if corpus.rank_of[moment, view] == 0 else "other views"
+            vector = unit(corpus.features[corpus.row_of[moment, view]].astype(np.float32))
+            items.append(at | {"camera": corpus.cameras[take][view], "role": role, "vector": vector})
+    return to_table(items, SAMPLE)

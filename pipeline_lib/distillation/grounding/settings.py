@@ -1,0 +1,61 @@
+"""The `grounding` section of params.yaml."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pipeline_lib.runtime.bounds import bounded
+from pipeline_lib.training.settings import TrainingSettings, check_heads
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowSettings:
+    chunk_seconds: int = bounded(ge=4, le=4096)
+    hop_seconds: float = bounded(gt=0)
+    shortest_crop: float = bounded(gt=0, le=1)
+    stretch: float = bounded(ge=0, le=3)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionSettings:
+    width: int = bounded(ge=2)
+    heads: int = bounded(ge=1)
+    layers: int = bounded(ge=1)
+    input_dropout: float = bounded(ge=0, lt=1)
+    centre_weight: float = bounded(ge=0)
+    duration_weight: float = bounded(ge=0)
+    iou_weight: float = bounded(ge=0)
+    span_head: Literal["mlp", "linear"]
+    encoder_output: Literal["last", "mean"]
+    position_offset: int = bounded(ge=0)
+    training: TrainingSettings
+
+    def __post_init__(self) -> None:
+        check_heads(self.width, self.heads)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseSettings:
+    width: int = bounded(ge=2)
+    heads: int = bounded(ge=1)
+    layers: int = bounded(ge=1)
+    input_dropout: float = bounded(ge=0, lt=1)
+    absent_steps: int = bounded(ge=0)
+    training: TrainingSettings
+
+    def __post_init__(self) -> None:
+        check_heads(self.width, self.heads)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroundingSettings:
+    windows: WindowSettings
+    regression: RegressionSettings
+    dense: DenseSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroundingSwitches:
+    plain: bool
+    distilled: bool
+    dense: bool
+    dense_distilled: bool

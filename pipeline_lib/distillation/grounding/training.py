@@ -1,0 +1,82 @@
+"""Making and training one grounding model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pipeline_lib.distillation.aligned_text import AlignedText, read_aligned_text
+from pipeline_lib.distillation.grounding.model import Grounder, GrounderShape
+from pipeline_lib.distillation.grounding.objective import GroundingObjective
+from pipeline_lib.distillation.grounding.settings import DenseSettings, RegressionSettings, WindowSettings
+from pipeline_lib.distillation.grounding.windows import even_windows
+from pipeline_lib.distillation.settings import CurriculumSettings
+from pipeline_lib.metrics.spans import grounding_metrics, iou
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import log
+from pipeline_lib.training.loop import fit
+from pipeline_lib.training.outcomes import Curves, NotTrainable
+from pipeline_lib.training.partition import Partition
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroundingRun:
+    name: str
+    aligned: Path
+    data: Partition
+    windows: WindowSettings
+    network: RegressionSettings | DenseSettings
+    curriculum: CurriculumSettings | None
+    """None for a model that does not distil."""
+
+    seed: int
+
+    @cached_property
+    def text(self) -> AlignedText:
+        return read_aligned_text(self.aligned, self.data.fit.labels)
+
+    def new_model(self) -> Grounder:
+        self.data.require_steps()
+        shape = GrounderShape(
+            video_dim=self.data.fit.features.shape[1],
+            text_dim=self.text.vectors.shape[1],
+            chunk_seconds=self.windows.chunk_seconds,
+            shared_space=self.text.shared_space,
+            distillation_head=self.curriculum.head if self.curriculum else None,
+        )
+        torch.manual_seed(self.seed)
+        return Grounder(shape, self.network)
+
+    def load_model(self, folder: Path) -> Grounder:
+        model = Grounder.load(folder)
+        if model.shape.chunk_seconds != self.windows.chunk_seconds:
+            cause = f"it was trained on chunks of {model.shape.chunk_seconds} s"
+            raise InputError(folder, cause, "Set grounding.windows.chunk_seconds to that.")
+        return model
+
+    def train(self, model: Grounder) -> Curves:
+        self.data.require_steps()
+        if self.curriculum and self.data.fit.rank_of.max() < 1:
+            raise NotTrainable("no training take has two ranked views to distil between", "Use the plain model.")
+        if self.curriculum and self.curriculum.time_negative and not model.shape.shared_space:
+            log.warning("Video and text share no space, so the same-view negative comes from a random other step.")
+        objective = GroundingObjective(
+            model, self.data.fit, self.text.vectors, self.windows, self.network, self.curriculum
+        )
+        curves = fit(self.name, model, objective, self._validator(model), self.network.training, self.seed)
+        for row, phase in zip(curves, objective.phases_by_epoch(), strict=False):
+            row["phase"] = phase
+        return curves
+
+    def _validator(self, model: Grounder) -> Callable[[], float] | None:
+        batches = list(even_windows(self.data.held_out, model.shape.chunk_seconds))
+        predict = model.predictor(self.data.held_out, self.text.vectors)
+
+        def mean_recall() -> float:
+            ious = np.concatenate([iou(predict(windows), windows.spans)[windows.labels >= 0] for windows in batches])
+            return float(grounding_metrics(ious)["mean_recall"].mean())
+
+        return mean_recall if batches else None

@@ -1,0 +1,121 @@
+"""Stretches of one view, with the steps that happen in them as queries."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline_lib.distillation.grounding.settings import WindowSettings
+from pipeline_lib.training.corpus import Corpus
+
+_WINDOWS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A batch, padded to its longest window and to its most queries."""
+
+    take: np.ndarray
+    view: np.ndarray
+    start: np.ndarray
+    """(batch,) seconds of take time."""
+
+    moments: np.ndarray
+    rows: np.ndarray
+    valid: np.ndarray
+    """These three are (batch, seconds)."""
+
+    labels: np.ndarray
+    """(batch, queries); -1 for padding."""
+
+    spans: np.ndarray
+    """(batch, queries, 2) in the window's own seconds, cut to it."""
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.valid.sum(axis=1)
+
+    def inside_steps(self) -> np.ndarray:
+        """(batch, queries, seconds): whether a second's instant lies in a query's span."""
+        instants = np.arange(self.valid.shape[1]) + 0.5
+        return (self.spans[..., :1] <= instants) & (instants < self.spans[..., 1:]) & (self.labels >= 0)[..., None]
+
+    def inside_namesakes(self) -> np.ndarray:
+        """The same for any step of the query's name, since a step may happen twice."""
+        same_name = self.labels[:, :, None] == self.labels[:, None]
+        return same_name.astype(np.float32) @ self.inside_steps().astype(np.float32) > 0
+
+
+def cut_windows(
+    corpus: Corpus, take: np.ndarray, view: np.ndarray, start: np.ndarray, length: np.ndarray, speed: np.ndarray
+) -> Windows:
+    """Windows of `length` own seconds from `start`, each of which stands for `speed` seconds of the take.
+
+    A step is a query if a second of it, or half of it, is in the window. A sliver could not be found.
+    """
+    own = np.arange(length.max())
+    moments = corpus.moments_at(take, view, start[:, None] + (own + 0.5) * speed[:, None])
+    whole = (corpus.step_span[take] - start[:, None, None]) / speed[:, None, None]
+    spans = whole.clip(0, length[:, None, None])
+    enough = np.minimum(1.0, (whole[..., 1] - whole[..., 0]) / 2) - 1e-9
+    asked = (corpus.step_label[take] >= 0) & (spans[..., 1] - spans[..., 0] >= np.minimum(enough, length[:, None] / 2))
+    order = np.argsort(~asked, axis=1, kind="stable")[:, : max(1, asked.sum(axis=1).max())]
+    return Windows(
+        take=take,
+        view=view,
+        start=start,
+        moments=moments,
+        rows=corpus.row_of[moments, view[:, None]],
+        valid=own < length[:, None],
+        labels=np.take_along_axis(np.where(asked, corpus.step_label[take], -1), order, axis=1),
+        spans=np.take_along_axis(spans, order[..., None], axis=1),
+    )
+
+
+def even_windows(corpus: Corpus, chunk_seconds: int, *, exo_only: bool = True) -> Iterator[Windows]:
+    """Each view in the fewest equal windows that fit a chunk: no take is too short, and no tail is dropped."""
+    views = np.argwhere((corpus.covered[..., 1] > corpus.covered[..., 0]) & ~(corpus.is_ego & exo_only))
+    bounds = []
+    for take, view in views:
+        first, stop = corpus.covered[take, view]
+        edges = np.linspace(first, stop, math.ceil((stop - first) / chunk_seconds) + 1).round().astype(int)
+        bounds += [(take, view, start, end - start) for start, end in itertools.pairwise(edges)]
+    for index in range(0, len(bounds), _WINDOWS_AT_ONCE):
+        part = np.array(bounds[index : index + _WINDOWS_AT_ONCE])
+        speed = np.ones(len(part))
+        part = part[(cut_windows(corpus, *part.T, speed).labels >= 0).any(axis=1)]
+        if len(part):
+            yield cut_windows(corpus, *part.T, speed[: len(part)])
+
+
+class WindowSampler:
+    """Random crops around a random step of a random view, stretched in time."""
+
+    def __init__(self, corpus: Corpus, settings: WindowSettings, *, repeat_worse_views: bool = False) -> None:
+        self._corpus, self._settings = corpus, settings
+        self._sightings = corpus.step_sightings()
+        take, view, _ = self._sightings.T
+        self._chances = np.cumsum(_repeats(corpus)[take, view] if repeat_worse_views else np.ones(len(take)))
+        labelled = np.unique(self._sightings[:, :2], axis=0)
+        self.per_epoch = math.ceil(np.diff(corpus.covered[*labelled.T]).sum() / settings.hop_seconds)
+
+    def draw(self, count: int, random: np.random.Generator) -> Windows:
+        corpus, settings = self._corpus, self._settings
+        take, view, step = self._sightings[np.searchsorted(self._chances, random.random(count) * self._chances[-1])].T
+        first, stop = corpus.covered[take, view].T
+        speed = (1 + settings.stretch) ** random.uniform(-1, 1, count)
+        longest = np.minimum(settings.chunk_seconds, (stop - first) / speed)
+        length = np.maximum(1, longest * random.uniform(settings.shortest_crop, 1, count)).astype(int)
+        middle = corpus.step_span[take, step].mean(axis=1)
+        start = (middle - random.random(count) * length * speed).clip(first, np.maximum(first, stop - length * speed))
+        return cut_windows(corpus, take, view, start, length, speed)
+
+
+def _repeats(corpus: Corpus) -> np.ndarray:
+    """(takes, views): the authors' loader has a row per pair of views, so the n-th best exo view comes n times."""
+    ranks = (
+        np.add.reduceat(corpus.rank_of.clip(min=0), corpus.first_moment[:-1]) / np.diff(corpus.first_moment)[:, None]
+    )
+    return ranks.clip(min=1)

@@ -1,0 +1,78 @@
+"""The light maps that take video and step text into one space, in the part that EgoVLPv2 has in the paper."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.functional import normalize
+
+from pipeline_lib.distillation.recognition.encoders import ClipEncoder, EncoderShape
+from pipeline_lib.runtime.devices import upload
+from pipeline_lib.training.layers import Standardizer
+from pipeline_lib.training.model_folder import load_weights, read_description, save_model
+
+TEMPERATURE = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProjectionShape:
+    video_dim: int
+    text_dim: int
+    dim: int | None
+    """None leaves both as they are."""
+
+    separate_ego: bool
+    shared_space: bool
+
+
+class Projection(nn.Module):
+    """`recipes` says how its inputs were made, so that a new video or text can be given the same treatment."""
+
+    def __init__(
+        self, shape: ProjectionShape, recipes: dict[str, Any], encoder: ClipEncoder | None = None, dropout: float = 0
+    ) -> None:
+        super().__init__()
+        self.shape, self.recipes, self.encoder = shape, recipes, encoder
+        self.standardize, self.dropout = Standardizer(shape.video_dim), nn.Dropout(dropout)
+        if shape.dim:
+            self.exo, self.text = nn.Linear(shape.video_dim, shape.dim), nn.Linear(shape.text_dim, shape.dim)
+            self.ego = nn.Linear(shape.video_dim, shape.dim) if shape.separate_ego else None
+            self.no_step = nn.Parameter(torch.randn(1, shape.dim) / shape.dim**0.5)
+
+    def forward(self, features: torch.Tensor, is_ego: torch.Tensor) -> torch.Tensor:
+        """From (seconds, video_dim) and (seconds,) to unit vectors."""
+        inputs = self.dropout(self.standardize(features))
+        projected = self.exo(inputs)
+        if self.ego is not None:
+            projected = torch.where(is_ego[:, None], self.ego(inputs), projected)
+        return normalize(projected.float(), dim=1)
+
+    @torch.no_grad()
+    def project_video(self, features: np.ndarray, *, is_ego: bool) -> np.ndarray:
+        """One view's features, (seconds, dim), as the grounding models take them."""
+        rows = upload(np.array(features), self.standardize.mean.device)
+        if self.encoder is not None:
+            rows = self.encoder.around_each_second(rows)
+        if self.shape.dim:
+            rows = self(rows, torch.full((len(rows),), is_ego, device=rows.device))
+        return rows.float().cpu().numpy()
+
+    @torch.no_grad()
+    def project_text(self, vectors: np.ndarray) -> np.ndarray:
+        rows = upload(vectors, self.standardize.mean.device)
+        return normalize(self.text(rows) if self.shape.dim else rows, dim=1).cpu().numpy()
+
+    def save(self, folder: Path) -> None:
+        encoder = None if self.encoder is None else asdict(self.encoder.shape)
+        save_model(folder, self, "align", {"shape": asdict(self.shape), "encoder": encoder, "recipes": self.recipes})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        saved = read_description(folder, "align")
+        encoder = ClipEncoder(EncoderShape(**saved["encoder"])) if saved["encoder"] else None
+        projection = cls(ProjectionShape(**saved["shape"]), saved["recipes"], encoder)
+        load_weights(folder, projection)
+        return projection

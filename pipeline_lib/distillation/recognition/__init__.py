@@ -1,0 +1,1 @@
+"""Keystep recognition: which step does a trimmed clip show?"""

@@ -1,0 +1,66 @@
+"""The `recognition` task: one item for each classed step in each exo view."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline_lib.distillation.recognition.clips import Clips, class_names, step_clips
+from pipeline_lib.distillation.recognition.model import Recognizer
+from pipeline_lib.distillation.recognition.pixels import PixelSource
+from pipeline_lib.evaluation.reported import ITEM_COLUMNS, NOTHING_TO_SCORE, Reported
+from pipeline_lib.evaluation.results import Results
+from pipeline_lib.evaluation.scores import score_rows
+from pipeline_lib.metrics.classes import recognition_metrics
+from pipeline_lib.runtime.devices import choose_device
+from pipeline_lib.runtime.errors import Problem
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.progress import counted
+from pipeline_lib.storage.schemas import REAL, TEXT, WHOLE
+from pipeline_lib.storage.tables import declare, to_table
+
+PREDICTIONS = declare(
+    "recognition_predictions", 1,
+    **ITEM_COLUMNS, start_seconds=REAL, end_seconds=REAL, label=TEXT, predicted=TEXT, place=WHOLE,
+)  # fmt: skip
+
+
+def evaluate_recognition(
+    reported: Reported, folders: dict[str, Path], pixels: PixelSource, machine: MachineSettings
+) -> Results:
+    corpus, results, names = reported.corpus, Results(), class_names(reported.catalog.classes)
+    clips, classes = step_clips(corpus, exo_only=True)
+    if not len(clips):
+        return results.leave_out("recognition", *NOTHING_TO_SCORE)
+    true = [names[class_id] for class_id in classes]
+    counts = [(reported.training.step_class == class_id).sum() for class_id in names]
+    answers = {"majority": (np.tile(counts, (len(clips), 1)), list(names.values()))}
+    for name, folder in folders.items():
+        model = Recognizer.load(folder).to(choose_device(machine.device))
+        if set(true).isdisjoint(model.classes):
+            results.leave_out(f"the model {name}", "it knows none of these classes", "Set transfer.fine_tune to true.")
+            continue
+        if unknown := set(true) - set(model.classes):
+            problem = f"the model {name} lacks {counted(len(unknown), 'class name')}, whose clips count as misses"
+            results.problems.append(Problem(problem=problem, remedy="Set transfer.fine_tune to true."))
+        answers[name] = (model.logits(corpus, clips, model.reader(corpus, pixels), machine.batch_size), model.classes)
+    for name, (logits, outputs) in answers.items():
+        results.tables[f"predictions/recognition/{name}"] = items = _items(reported, clips, true, logits, outputs)
+        metrics = recognition_metrics(np.asarray(items["place"]))
+        results.scores += score_rows("recognition", name, items, metrics, reported.settings.resamples)
+    return results
+
+
+def _items(reported: Reported, clips: Clips, true: list[str], logits: np.ndarray, outputs: list[str]) -> pa.Table:
+    """`place` is where the true class comes, from 1; null if the model has no such class."""
+    output_of, rows = {name: output for output, name in enumerate(outputs)}, []
+    order = np.argsort(-logits, axis=1, kind="stable")
+    places = order.argsort(axis=1) + 1
+    for index, (label, (start, end)) in enumerate(zip(true, clips.span.tolist(), strict=True)):
+        place = places[index, output_of[label]] if label in output_of else None
+        rows.append(
+            reported.describe(clips.take[index], clips.view[index], start, end)
+            | {"start_seconds": start, "end_seconds": end, "label": label}
+            | {"predicted": outputs[order[index, 0]], "place": place}
+        )
+    return to_table(rows, PREDICTIONS)

@@ -1,0 +1,107 @@
+"""Making, pre-training and fine-tuning one recognition model."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from pipeline_lib.datasets.catalog import StepClass
+from pipeline_lib.distillation.recognition.clips import Clips, Reader, class_names, step_clips
+from pipeline_lib.distillation.recognition.model import Recognizer, pretrained_timesformer
+from pipeline_lib.distillation.recognition.pixels import PixelSource
+from pipeline_lib.distillation.recognition.pretraining import Pairing, new_clip_encoder, pretrain
+from pipeline_lib.distillation.recognition.settings import PretrainingSettings, RecognitionSettings
+from pipeline_lib.distillation.transfer import require_same_inputs
+from pipeline_lib.runtime.devices import upload
+from pipeline_lib.runtime.hub import ModelFiles
+from pipeline_lib.training.corpus import Corpus
+from pipeline_lib.training.loop import Step, fit
+from pipeline_lib.training.outcomes import Curves, NotTrainable
+from pipeline_lib.training.partition import Partition
+
+_SHORTEST_CROP = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecognitionRun:
+    name: str
+    data: Partition
+    classes: list[StepClass]
+    recipes: dict[str, Any]
+    pixels: PixelSource
+    settings: RecognitionSettings
+    seed: int
+
+    def new_model(self, sizes: PretrainingSettings, timesformer: ModelFiles | None) -> Recognizer:
+        self._training_clips()
+        torch.manual_seed(self.seed)
+        encoder = pretrained_timesformer(timesformer) if timesformer else new_clip_encoder(self.data.fit, sizes)
+        return Recognizer(encoder, list(class_names(self.classes).values()), {} if timesformer else self.recipes)
+
+    def load_model(self, folder: Path, *, for_these_classes: bool) -> Recognizer:
+        """With `for_these_classes`, the classifier keeps the outputs whose names it knows, and starts the rest anew."""
+        source = Recognizer.load(folder)
+        require_same_inputs(folder, source.recipes, self.recipes)
+        if not for_these_classes:
+            return source
+        self._training_clips()
+        torch.manual_seed(self.seed)
+        model = Recognizer(source.encoder, list(class_names(self.classes).values()), source.recipes)
+        for output, name in enumerate(model.classes):
+            if name in source.classes:
+                for new, old in zip(model.classifier.parameters(), source.classifier.parameters(), strict=True):
+                    new.data[output] = old.data[source.classes.index(name)]
+        return model
+
+    def pretrain(self, model: Recognizer, pairing: Pairing, settings: PretrainingSettings) -> Curves:
+        return pretrain(model.encoder, pairing, self.data, self._readers(model), settings, self.seed)
+
+    def fine_tune(self, model: Recognizer) -> Curves:
+        class_ids, readers = np.array(list(class_names(self.classes))), self._readers(model)
+        clips, classes = self._training_clips()
+        objective = _Classification(model, self.data.fit, clips, np.searchsorted(class_ids, classes), readers[0])
+        held_clips, held_classes = step_clips(self.data.held_out, exo_only=True)
+
+        def top1() -> float:
+            logits = model.logits(self.data.held_out, held_clips, readers[1], self.settings.training.batch_size)
+            return float((class_ids[logits.argmax(axis=1)] == held_classes).mean())
+
+        return fit(self.name, model, objective, top1 if len(held_clips) else None, self.settings.training, self.seed)
+
+    def _training_clips(self) -> tuple[Clips, np.ndarray]:
+        self.data.require_steps()
+        clips, classes = step_clips(self.data.fit, exo_only=self.settings.train_views == "exo")
+        if not len(clips):
+            remedy = "Lower dataset.min_class_segments, or set recognition.train_views to all."
+            raise NotTrainable("no training clip shows a step that has a class", remedy)
+        return clips, classes
+
+    def _readers(self, model: Recognizer) -> tuple[Reader, Reader]:
+        return model.reader(self.data.fit, self.pixels), model.reader(self.data.held_out, self.pixels)
+
+
+@dataclass
+class _Classification:
+    model: Recognizer
+    corpus: Corpus
+    clips: Clips
+    outputs: np.ndarray
+    read: Reader
+    weights: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def examples_per_epoch(self) -> int:
+        return len(self.clips)
+
+    def losses(self, step: Step) -> dict[str, torch.Tensor]:
+        random = step.random()
+        drawn = random.integers(len(self.clips), size=step.batch_size)
+        whole = self.clips[drawn]
+        kept = random.uniform(_SHORTEST_CROP, 1, (len(drawn), 1))
+        shares = random.random(kept.shape) * (1 - kept) + kept * [0, 1]
+        crops = Clips(whole.take, whole.view, whole.span[:, :1] + shares * np.diff(whole.span))
+        logits = self.model(self.read(crops.rows(self.corpus, self.model.encoder.frames, random)))
+        return {"class": cross_entropy(logits, upload(self.outputs[drawn], logits.device))}

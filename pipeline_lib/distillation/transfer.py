@@ -1,0 +1,20 @@
+"""Using models that were trained on another data set."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pipeline_lib.runtime.errors import InputError
+
+_NAMES_ONLY = ("backbone", "encoder", "decoder")  # the revision, not the name, says which weights were used
+
+
+def require_same_inputs(folder: Path, trained_with: dict[str, Any], now: dict[str, Any]) -> None:
+    """A model given features of another kind would run, and be wrong without a sign."""
+    now = json.loads(json.dumps(now))
+    for section, recipe in trained_with.items():
+        for key, value in recipe.items():
+            if now.get(section) and key not in _NAMES_ONLY and now[section].get(key) != value:
+                name = next((f" of {recipe[name]}" for name in _NAMES_ONLY[:2] if name in recipe), "")
+                cause = f"it was trained on {section}{name} with {key} {value}, not {now[section].get(key)}"
+                raise InputError(folder, cause, f"Copy the `{section}` section from the workspace that trained it.")

@@ -1,0 +1,1 @@
+"""Subsets, intervals and the scores table."""

@@ -1,0 +1,21 @@
+"""What evaluating one task gives."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline_lib.runtime.errors import Problem
+
+
+@dataclass
+class Results:
+    scores: list[dict[str, Any]] = field(default_factory=list)
+    tables: dict[str, pa.Table] = field(default_factory=dict)
+    """By their path under `data/`, less the suffix: `predictions/grounding/plain`."""
+
+    problems: list[Problem] = field(default_factory=list)
+
+    def leave_out(self, what: str, reason: str, remedy: str) -> "Results":
+        self.problems.append(Problem(problem=f"{what} is not scored: {reason}", remedy=remedy))
+        return self

@@ -1,0 +1,161 @@
+"""Takes as arrays that batches are gathered from: features, steps and ranks, joined in take time."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline_lib.datasets.catalog import Step
+from pipeline_lib.storage.schemas import SHARDS
+from pipeline_lib.storage.shards import INDEX_NAME, open_shard
+from pipeline_lib.storage.tables import read_rows
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """A *moment* numbers the seconds of all takes in a row. A *view* is a position in a take's `cameras`.
+
+    Arrays are padded to the most views and steps of any take, with -1 for what is not there.
+    """
+
+    takes: list[str]
+    cameras: list[list[str]]
+    shards: list[Path]
+    """In the order of their rows."""
+
+    is_ego: np.ndarray
+    """(takes, views)."""
+
+    covered: np.ndarray
+    """(takes, views, 2): the first second of take time that a view has, and the one after its last."""
+
+    first_moment: np.ndarray
+    """(takes + 1,)."""
+
+    row_of: np.ndarray
+    """(moments, views): where in `features` a view's second is."""
+
+    rank_of: np.ndarray
+    """(moments, views): from 0 without holes, among the ranked views that have features."""
+
+    labels: list[str]
+    step_label: np.ndarray
+    """(takes, steps): positions in `labels`."""
+
+    step_class: np.ndarray
+    step_span: np.ndarray
+    """(takes, steps, 2) in seconds."""
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        """(rows, dim) float16."""
+        features, row = np.empty((self.row_count, open_shard(self.shards[0]).shape[1]), np.float16), 0
+        for shard in map(open_shard, self.shards):
+            features[row : row + len(shard)] = shard
+            row += len(shard)
+        return features
+
+    @cached_property
+    def row_count(self) -> int:
+        return sum(len(open_shard(path)) for path in self.shards)
+
+    @cached_property
+    def view_at(self) -> np.ndarray:
+        """(moments, ranks): the inverse of `rank_of`."""
+        order = np.argsort(np.where(self.rank_of < 0, self.rank_of.shape[1], self.rank_of), axis=1, kind="stable")
+        return np.where(np.take_along_axis(self.rank_of, order, axis=1) < 0, -1, order)
+
+    def moments_within(self, take: int, start: float, end: float) -> np.ndarray:
+        """The seconds whose instants lie in a span; for a span too short to hold one, the second it is in."""
+        first, stop = math.ceil(start - 0.5), math.ceil(end - 0.5)
+        seconds = np.arange(first, stop) if first < stop else np.array([int((start + end) / 2)])
+        return (self.first_moment[take] + seconds).clip(self.first_moment[take], self.first_moment[take + 1] - 1)
+
+    def moments_at(self, take: np.ndarray, view: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """For (batch,) views, the moments that hold (batch, n) times, kept within what each view covers."""
+        first, stop = self.covered[take, view].T
+        return self.first_moment[take, None] + np.floor(times).astype(int).clip(first[:, None], stop[:, None] - 1)
+
+    def step_sightings(self, *, exo_only: bool = False) -> np.ndarray:
+        """(n, 3) rows of take, view and step, for each view that was recording at a step's middle."""
+        middle, covered = self.step_span.mean(axis=2)[:, None], self.covered[:, :, None]
+        present = (self.step_label[:, None] >= 0) & (covered[..., 0] <= middle) & (middle < covered[..., 1])
+        return np.argwhere(present & ~(self.is_ego[..., None] & exo_only))
+
+
+def load_corpus(
+    folder: Path, takes: Iterable[str], steps: Sequence[Step] = (), rankings: pa.Table | None = None
+) -> Corpus:
+    """From a folder of shards. Takes that have none are left out."""
+    wanted, views = set(takes), defaultdict(list)
+    for shard in read_rows(folder / INDEX_NAME, SHARDS):
+        if shard["take"] in wanted:
+            views[shard["take"]].append(shard)
+    names, width = sorted(views), max(map(len, views.values()), default=1)
+    is_ego, covered = np.zeros((len(names), width), bool), np.zeros((len(names), width, 2), int)
+    first_row, row = np.zeros((len(names), width), int), 0
+    for take, name in enumerate(names):
+        for view, shard in enumerate(views[name]):
+            shift = math.ceil(shard["offset_seconds"] - 0.5)  # own row r is on screen at take second r + shift
+            is_ego[take, view], covered[take, view] = shard["is_ego"], (shift, shift + shard["seconds"])
+            first_row[take, view], row = row - shift, row + shard["seconds"]
+    covered = covered.clip(min=0)
+    lengths = covered[..., 1].max(axis=1).clip(min=1)
+    first_moment = np.concatenate([[0], np.cumsum(lengths)])
+    take_of = np.repeat(np.arange(len(names)), lengths)
+    second = (np.arange(first_moment[-1]) - first_moment[take_of])[:, None]
+    recording = (covered[take_of, :, 0] <= second) & (second < covered[take_of, :, 1])
+    cameras = [[shard["camera"] for shard in views[name]] for name in names]
+    return Corpus(
+        takes=names,
+        cameras=cameras,
+        shards=[folder / shard["path"] for name in names for shard in views[name]],
+        is_ego=is_ego,
+        covered=covered,
+        first_moment=first_moment,
+        row_of=np.where(recording, first_row[take_of] + second, -1),
+        rank_of=_ranks(rankings, names, cameras, first_moment, recording),
+        **_steps(steps, names),
+    )
+
+
+def _ranks(
+    rankings: pa.Table | None,
+    takes: list[str],
+    cameras: list[list[str]],
+    first_moment: np.ndarray,
+    recording: np.ndarray,
+) -> np.ndarray:
+    stated = np.full(recording.shape, np.inf)
+    if rankings is not None and takes:
+        places = np.array([(take, view) for take, names in enumerate(cameras) for view in range(len(names))])
+        keys = pa.array([f"{takes[take]}/{cameras[take][view]}" for take, view in places])
+        joined = pc.binary_join_element_wise(rankings["take"], rankings["camera"], "/")
+        place = pc.index_in(joined, keys).fill_null(-1).to_numpy()
+        take, view = places[place].T
+        moment = first_moment[take] + rankings["second"].to_numpy()
+        kept = (place >= 0) & (moment < first_moment[take + 1])
+        stated[moment[kept], view[kept]] = rankings["rank"].to_numpy()[kept]
+    stated[~recording] = np.inf
+    return np.where(np.isfinite(stated), stated.argsort(axis=1, kind="stable").argsort(axis=1), -1)
+
+
+def _steps(steps: Sequence[Step], takes: list[str]) -> dict[str, Any]:
+    labels = {label: number for number, label in enumerate(sorted({step.label for step in steps}))}
+    by_take = defaultdict(list)
+    for step in steps:
+        by_take[step.take].append(step)
+    shape = (len(takes), max([1, *(len(by_take[name]) for name in takes)]))
+    label, classes, span = np.full(shape, -1), np.full(shape, -1), np.zeros((*shape, 2))
+    for take, name in enumerate(takes):
+        for place, step in enumerate(by_take[name]):
+            label[take, place], span[take, place] = labels[step.label], (step.start_seconds, step.end_seconds)
+            classes[take, place] = -1 if step.class_id is None else step.class_id
+    return {"labels": list(labels), "step_label": label, "step_class": classes, "step_span": span}

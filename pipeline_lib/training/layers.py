@@ -1,0 +1,66 @@
+"""Building blocks that several models share."""
+
+import math
+
+import numpy as np
+import torch
+from torch import nn
+
+_ROWS_FOR_STATISTICS = 100_000
+
+
+class Standardizer(nn.Module):
+    """Gives each input value zero mean and unit spread, by statistics that are saved with the model."""
+
+    mean: torch.Tensor
+    spread: torch.Tensor
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(dim))
+        self.register_buffer("spread", torch.ones(dim))
+
+    def measure(self, features: np.ndarray) -> None:
+        sample = torch.from_numpy(features[:: max(1, len(features) // _ROWS_FOR_STATISTICS)]).float()
+        spread = sample.std(dim=0, correction=0)
+        self.mean.copy_(sample.mean(dim=0))
+        self.spread.copy_(spread + 0.01 * spread.mean() + 1e-6)  # a dead channel must not blow up noise
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return (features.float() - self.mean) / self.spread
+
+
+class Encoder(nn.Module):
+    """Pre-norm transformer layers."""
+
+    def __init__(self, width: int, heads: int, layers: int, *, mean_of_layers: bool = False) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(width, heads, 4 * width, 0.0, "gelu", batch_first=True, norm_first=True)
+            for _ in range(layers)
+        )
+        self.norm, self.mean_of_layers = nn.LayerNorm(width), mean_of_layers
+
+    def forward(self, tokens: torch.Tensor, valid: torch.Tensor | None = None) -> torch.Tensor:
+        """`tokens` is (batch, n, width); `valid` is (batch, n), false for padding."""
+        outputs = []
+        for layer in self.layers:
+            tokens = layer(tokens, src_key_padding_mask=None if valid is None else ~valid)
+            outputs.append(tokens)
+        return self.norm(torch.stack(outputs)).mean(dim=0) if self.mean_of_layers else self.norm(tokens)
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
+
+
+def position_codes(length: int, width: int) -> nn.Parameter:
+    """Learned, (length, width). They start as waves, because a small data set cannot teach an order from noise."""
+    turns = torch.logspace(0, math.log10(max(length / 2, 1)), (width + 1) // 2)
+    angles = math.pi * (torch.arange(length)[:, None] + 0.5) / length * turns
+    return nn.Parameter(torch.cat([angles.cos(), angles.sin()], dim=1)[:, :width].contiguous())
+
+
+def masked_mean(values: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
+    """Zero when nothing is valid, so that padding neither dilutes a loss nor makes it NaN."""
+    return torch.where(valid, values, 0).sum() / valid.sum().clamp(min=1)

@@ -1,0 +1,25 @@
+"""The `training` block that every model has in params.yaml, and the `transfer` section."""
+
+from dataclasses import dataclass
+
+from pipeline_lib.runtime.bounds import bounded
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    epochs: int = bounded(ge=1)
+    batch_size: int = bounded(ge=1)
+    learning_rate: float = bounded(gt=0, le=10)
+    weight_decay: float = bounded(ge=0)
+    warm_up_share: float = bounded(ge=0, le=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransferSettings:
+    models: str | None
+    fine_tune: bool
+
+
+def check_heads(width: int, heads: int) -> None:
+    if width % heads:
+        raise ValueError(f"width ({width}) must be a multiple of heads ({heads})")
