@@ -1,0 +1,93 @@
+"""A study's runs as DVC experiments, in temporary copies of the workspace that share its cache."""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline_lib.report.studies.definitions import Run
+from pipeline_lib.runtime.digests import folder_digest
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import counted, log
+from pipeline_lib.runtime.sections import load_yaml
+from pipeline_lib.runtime.workers import usable_cores
+from pipeline_lib.storage.store import key_of
+
+_SHARED_STAGES = ("features", "rank", "embed_text", "embed_steps", "evaluate@ranking")
+
+
+class Experiments:
+    """Names hold a digest of the parameters, data and code, so an experiment is reused only while it is current."""
+
+    def __init__(self, seeds: int, jobs: int) -> None:
+        self.params, self._seeds, self._jobs = load_yaml(Path("params.yaml")), range(seeds), jobs
+        log.info("Bringing the stages that all experiments share up to date.")
+        self._dvc("repro", *_SHARED_STAGES)
+        tracked = self.params | {"machine": None}
+        self._state = key_of(
+            tracked, load_yaml(Path("dvc.yaml")), *(folder_digest(Path("data", f)) for f in ("index", "code"))
+        )
+
+    def run(self, runs: list[Run]) -> None:
+        done = self._dvc("exp", "list", "--all-commits", "--name-only").split()
+        waiting = [(run, seed) for run in runs for seed in self._seeds if self._name(run, seed) not in done]
+        log.info(
+            "%s to run, %d done before.",
+            counted(len(waiting), "experiment"),
+            len(runs) * len(self._seeds) - len(waiting),
+        )
+        started, pool = time.monotonic(), ThreadPoolExecutor(self._jobs)
+        try:
+            for count, name in enumerate(pool.map(lambda pair: self._run_one(*pair), waiting), 1):
+                minutes_left = (time.monotonic() - started) / max(count, self._jobs) * (len(waiting) - count) / 60
+                log.info("Ran %s (%d of %d; about %.0f min left).", name, count, len(waiting), minutes_left)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def fetch(self, run: Run, path: str) -> list[pa.Table]:
+        import dvc.api
+        from dvc.exceptions import DvcException
+
+        tables = []
+        for name in (self._name(run, seed) for seed in self._seeds):
+            try:
+                tables.append(pq.read_table(pa.BufferReader(dvc.api.read(f"data/{path}", rev=name, mode="rb"))))
+            except (DvcException, FileNotFoundError) as error:
+                remedy = "Its data/results/problems.parquet says why; after `dvc gc`, use `dvc exp remove` on it."
+                raise InputError(name, f"this experiment has no data/{path}", remedy) from error
+        return tables
+
+    def _name(self, run: Run, seed: int) -> str:
+        return f"{run.name}-seed{seed}-{key_of(self._state, run.models, run.changes)[:6]}"
+
+    def _run_one(self, run: Run, seed: int) -> str:
+        changes = {"seed": str(seed), **run.changes}
+        if run.changes.get("ranking.method") == "random":
+            changes["ranking.seed"] = str(seed)
+        for task, models in self.params["models"].items():
+            changes |= {
+                f"models.{task}.{model}": str(task == run.task and model in run.models).lower() for model in models
+            }
+        options = [part for key, value in changes.items() for part in ("--set-param", f"{key}={value}")]
+        self._dvc("exp", "run", "--temp", "--name", self._name(run, seed), *options, sharing=self._jobs)
+        return self._name(run, seed)
+
+    @staticmethod
+    def _dvc(*arguments: str, sharing: int = 1) -> str:
+        # The stages take `python` from the path. Experiments side by side must not fight over the cores.
+        environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        if sharing > 1:
+            environment["OMP_NUM_THREADS"] = str(max(1, usable_cores() // sharing))
+        command = [sys.executable, "-m", "dvc", "--wait-for-lock", *arguments]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            log.error("%s", done.stderr[-3000:].strip())
+            raise InputError(
+                f"dvc {' '.join(arguments[:5])}", "it failed as shown above", "Mend that, and run this again."
+            )
+        return done.stdout

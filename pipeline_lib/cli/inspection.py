@@ -1,0 +1,124 @@
+"""`crossview check` and `crossview rank`: reading a data set with no workspace."""
+
+import json
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline_lib.cli.templates import Defaults
+from pipeline_lib.datasets.catalog import Catalog
+from pipeline_lib.datasets.indexing import index_dataset
+from pipeline_lib.datasets.scenes import Scenes, load_scenes
+from pipeline_lib.datasets.settings import DatasetSettings, PoseSettings
+from pipeline_lib.ranking.settings import RankingSettings
+from pipeline_lib.ranking.supplied import read_supplied
+from pipeline_lib.ranking.table import rank_takes
+from pipeline_lib.runtime.errors import InputError, Problem
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.progress import counted, sized, summarize_problems
+from pipeline_lib.storage.schemas import RANKINGS
+from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.tables import write_table
+
+_EXAMPLES_SHOWN = 20
+_BYTES_PER_SECOND = 1000 * 2 * 3  # a thousand float16 values, in the store, data/ and DVC's cache
+
+
+@dataclass(frozen=True)
+class Inspected:
+    catalog: Catalog
+    scenes: Scenes
+    rankings: pa.Table | None
+    problems: list[Problem]
+
+
+@contextmanager
+def _scratch_store() -> Iterator[Store]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Store(Path(folder))
+
+
+def inspect(root: Path, defaults: Defaults, poses: PoseSettings | None, ranking: RankingSettings) -> Inspected:
+    """Without `poses`, pose files are listed but not read."""
+    machine = defaults.section("machine", MachineSettings)
+    with _scratch_store() as store:
+        catalog = index_dataset(root, defaults.section("dataset", DatasetSettings), machine, store)
+        if poses is None:
+            return Inspected(catalog, Scenes({}, [], {}), None, catalog.problems)
+        scenes = load_scenes(root, catalog, poses, machine, store)
+    supplied, of_table = read_supplied(root, catalog)
+    rankings, of_ranking = rank_takes(catalog, scenes.by_take, ranking, supplied)
+    errors = [
+        Problem(take=take, path=_within(root, error.where), problem=error.cause, remedy=error.remedy)
+        for take, error in scenes.errors.items()
+    ]
+    # Having no poses at all is no fault. The summary's coverage shows it, and `rank` says it.
+    faults = [problem for problem in of_ranking if problem.take]
+    return Inspected(catalog, scenes, rankings, catalog.problems + errors + scenes.problems + of_table + faults)
+
+
+def write_rankings(root: Path, found: Inspected, out: Path) -> str:
+    """Returns a sentence on what was written."""
+    found.scenes.refuse_errors()
+    summarize_problems(found.problems, "`crossview check`")
+    if not found.rankings:
+        raise InputError(root, "it has no view that can be read", "Run `crossview check` on it.")
+    write_table(out, found.rankings, RANKINGS)
+    return f"Ranked {counted(len(found.catalog.takes), 'take')} into {out}; by basis: {_bases(found.rankings)}."
+
+
+def as_json(found: Inspected) -> str:
+    catalog = found.catalog
+    lists: dict[str, list[Any]] = {
+        "takes": catalog.takes,
+        "views": catalog.views,
+        "steps": catalog.steps,
+        "problems": found.problems,
+    }
+    return json.dumps({name: [vars(row) for row in rows] for name, rows in lists.items()}, indent=1)
+
+
+def as_text(found: Inspected) -> str:
+    catalog = found.catalog
+    takes, seconds = len(catalog.takes), sum(view.seconds for view in catalog.views)
+    splits = ", ".join(
+        f"{count} {split}" for split, count in Counter(take.split for take in catalog.takes).most_common()
+    )
+    posed = len({file.take for file in catalog.pose_files if file.take})
+    labelled, egos = len({step.take for step in catalog.steps}), sum(view.is_ego for view in catalog.views)
+    bases = f"; ranks by basis: {_bases(found.rankings)}" if found.rankings else ""
+    facts = {
+        "Layout": catalog.layout,
+        "Takes": f"{takes} ({splits or 'none'}), {sum(take.seconds for take in catalog.takes) / 3600:.2f} hours",
+        "Views": f"{len(catalog.views)} ({egos} ego), {seconds / 3600:.2f} video hours",
+        "Labels": f"{counted(len(catalog.steps), 'step')} in {labelled} of {takes} takes; "
+        f"{len(catalog.classes)} classes; {counted(len(catalog.narrations), 'narration')}",
+        "Poses": f"files for {posed} of {takes} takes{bases}",
+        "Disk": f"{sized(seconds * _BYTES_PER_SECOND)} for each 1,000 values of a feature",
+        "Problems": str(len(found.problems) or "none"),
+    }
+    lines = [f"{name:<10}{fact}" for name, fact in facts.items()]
+    by_remedy = defaultdict(list)
+    for problem in found.problems:
+        by_remedy[problem.remedy].append(problem)
+    for remedy, problems in by_remedy.items():
+        lines += ["", *(f"  {str(problem).removesuffix(remedy).strip()}" for problem in problems[:_EXAMPLES_SHOWN])]
+        if len(problems) > _EXAMPLES_SHOWN:
+            lines.append(f"  and {len(problems) - _EXAMPLES_SHOWN} more; --json lists them all")
+        lines.append(f"  -> {remedy}")
+    return "\n".join(lines)
+
+
+def _bases(rankings: pa.Table) -> str:
+    counts = sorted(rankings["basis"].value_counts().to_pylist(), key=lambda entry: -entry["counts"])
+    return ", ".join(f"{entry['values']} {entry['counts'] / len(rankings):.0%}" for entry in counts)
+
+
+def _within(root: Path, path: str) -> str:
+    return Path(path).relative_to(root).as_posix() if Path(path).is_relative_to(root) else path

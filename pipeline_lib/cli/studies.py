@@ -1,0 +1,53 @@
+"""`crossview study`: run what a study lacks, and write its table."""
+
+from pathlib import Path
+
+from pipeline_lib.cli.experiments import Experiments
+from pipeline_lib.report.studies import figures, tables
+from pipeline_lib.report.studies.definitions import STUDIES, Study
+from pipeline_lib.report.studies.estimates import estimate_study
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import counted, log
+
+FORMATS = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
+
+
+def run_studies(names: list[str], seeds: int, jobs: int, shown_format: str, metric: str | None, out: Path) -> None:
+    if unknown := [name for name in names if name not in ("all", *STUDIES)]:
+        raise InputError(unknown[0], "there is no such study", f"Choose from all, {', '.join(STUDIES)}.")
+    if shown_format not in FORMATS:
+        raise InputError("--format", f"there is no format {shown_format!r}", f"Choose from {', '.join(FORMATS)}.")
+    studies = {name: study for name, study in STUDIES.items() if name in names or "all" in names}
+    experiments = Experiments(seeds, jobs)
+    experiments.run(list({arm.run.name: arm.run for study in studies.values() for arm in study.arms}.values()))
+    out.mkdir(parents=True, exist_ok=True)
+    for name, study in studies.items():
+        texts = _write(out / name, study, experiments, seeds, metric)
+        print(texts[shown_format])
+    log.info("The tables are in %s as Markdown, LaTeX and CSV; the CSV has every metric.", out)
+
+
+def _write(stem: Path, study: Study, experiments: Experiments, seeds: int, metric: str | None) -> dict[str, str]:
+    evaluate = experiments.params["evaluate"]
+    cells = estimate_study(study, experiments.fetch, evaluate["resamples"], strict_iou=evaluate["strict_iou"])
+    measured = list(dict.fromkeys(cell.metric for cell in cells))
+    if metric and metric not in measured:
+        raise InputError("--metric", f"the study {stem.name} has no {metric}", f"Choose from {', '.join(measured)}.")
+    usual = {"steps": ["mean_iou"], "alignment": measured}.get(study.kind, ["mean_recall", "top1"])
+    shown = [metric] if metric else [name for name in usual if name in measured]
+    origin = "Simulated data. " if experiments.params["dataset"]["root"] is None else ""
+    caption = f"{study.title}. {origin}Means of {counted(seeds, 'seed')}, with 95% intervals over seeds and takes."
+    by_row = study.kind in ("steps", "environments")
+    texts = {
+        "markdown": tables.as_markdown(cells, shown, caption, subsets_as_rows=by_row),
+        "latex": tables.as_latex(cells, shown, caption, subsets_as_rows=by_row),
+        "csv": tables.as_csv(cells),
+    }
+    for name, text in texts.items():
+        stem.with_suffix(FORMATS[name]).write_text(text, encoding="utf-8")
+    if study.kind == "steps":
+        figures.draw_gains(cells, stem.with_suffix(".png"))
+    elif study.kind == "alignment":
+        sample = experiments.fetch(study.arms[-1].run, "analysis/grounding/ego_alignment_sample/distilled.parquet")[0]
+        figures.draw_tsne(sample, stem.with_suffix(".png"))
+    return texts

@@ -1,0 +1,47 @@
+"""The `dvc.yaml`, `params.yaml` and presets that ship with the package."""
+
+from collections.abc import Mapping, MutableMapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.sections import load_yaml, parse_section
+
+T = TypeVar("T")
+
+_HERE = Path(__file__).parent
+
+
+def template_path(name: str) -> Path:
+    """A wheel has a copy; a checkout has the file itself at its root."""
+    packaged = _HERE / "template" / name
+    return packaged if packaged.is_file() else _HERE.parent.parent / name
+
+
+def load_preset(name: str) -> dict[str, Any]:
+    presets = {path.stem: path for path in sorted((_HERE / "presets").glob("*.yaml"))}
+    if name != "demo" and name not in presets:
+        raise InputError("--preset", f"there is no preset {name!r}", f"Choose from demo, {', '.join(presets)}.")
+    return {} if name == "demo" else load_yaml(presets[name])
+
+
+def overlay(base: MutableMapping[str, Any], changes: Mapping[str, Any]) -> None:
+    for key, value in changes.items():
+        if isinstance(value, Mapping) and isinstance(base.get(key), MutableMapping):
+            overlay(base[key], value)
+        else:
+            base[key] = value
+
+
+class Defaults:
+    """A command's settings: the shipped parameters, under those of `--params`, under its own options."""
+
+    def __init__(self, params: Path | None = None) -> None:
+        self._params, self._source = load_yaml(template_path("params.yaml")), params or "the options"
+        if params:
+            overlay(self._params, load_yaml(params))
+
+    def section(self, name: str, kind: type[T], **options: Any) -> T:
+        """An option that is None was not given."""
+        given = {key: value for key, value in options.items() if value is not None}
+        return parse_section(kind, self._params[name] | given, name, self._source)

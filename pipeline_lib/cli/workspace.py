@@ -1,0 +1,67 @@
+"""`crossview init`: a folder in which `dvc repro` runs."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from pipeline_lib.cli.templates import load_preset, overlay, template_path
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import log
+
+_FILES = {
+    ".gitignore": "/data/\n/.store/\n/.venv/\n/dvc_plots/\n/studies/\n__pycache__/\n",
+    ".gitattributes": "* text=auto eol=lf\n",
+    ".dvcignore": "__pycache__/\n/.store/\n/.venv/\n",
+    # With autostage, dvc.lock is in git's index, where `dvc exp run --temp` can see it.
+    ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n    autostage = true\n",
+    ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+}
+
+
+def make_workspace(folder: Path, data: Path | None, preset: str) -> None:
+    changes = load_preset(preset)
+    if data is not None:
+        if not data.is_dir():
+            raise InputError(data, "there is no such folder", "Name the folder that holds the takes.")
+        if folder.resolve().is_relative_to(data.resolve()):
+            raise InputError(folder, "it is inside the data set, which is never written to", "Choose another folder.")
+        overlay(changes, {"dataset": {"root": str(data.resolve())}})
+    if present := [name for name in ("dvc.yaml", "params.yaml", ".git", "data", *_FILES) if (folder / name).exists()]:
+        raise InputError(folder, f"it already has {present[0]}, which would be overwritten", "Choose a new folder.")
+    if shutil.which("git") is None:
+        raise InputError("git", "it is not installed, and DVC needs it", "Install git.")
+
+    yaml = YAML()
+    yaml.width = 200
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar("tag:yaml.org,2002:null", "null"))
+    params, pipeline = (yaml.load(template_path(name)) for name in ("params.yaml", "dvc.yaml"))
+    overlay(params, changes)
+    del pipeline["stages"]["simulate"]["deps"]  # they name source files, which only a checkout has
+    (folder / ".dvc").mkdir(parents=True, exist_ok=True)
+    for name, content in _FILES.items():
+        (folder / name).write_text(content, encoding="utf-8", newline="\n")
+    for name, document in [("params.yaml", params), ("dvc.yaml", pipeline)]:
+        with (folder / name).open("w", encoding="utf-8", newline="\n") as file:
+            yaml.dump(document, file)
+    _commit(folder)
+
+
+def _commit(folder: Path) -> None:
+    """`dvc exp run` needs a commit to start from."""
+
+    def git(*arguments: str, check: bool = True) -> bool:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
+        if check and done.returncode:
+            raise InputError(folder, f"git failed ({done.stderr.strip()})", "Mend that, and commit the folder's files.")
+        return done.returncode == 0
+
+    git("init", "--quiet")
+    for key, stand_in in [("user.name", "crossview"), ("user.email", "crossview@localhost")]:
+        if not git("config", key, check=False):
+            git("config", key, stand_in)
+            log.warning("git has no %s, which DVC's experiments need, so this workspace uses %r.", key, stand_in)
+    git("add", "params.yaml", "dvc.yaml", *_FILES)
+    git("commit", "--quiet", "--message", "Start a crossview workspace")

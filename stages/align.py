@@ -1,0 +1,50 @@
+"""Makes the per-second input of the grounding models, in one space with the step names."""
+
+import json
+from pathlib import Path
+
+from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.distillation.alignment import learn_projection, unlearned_projection, write_aligned
+from pipeline_lib.distillation.projection import Projection
+from pipeline_lib.distillation.recognition.pretraining import pretrained_vi_encoder
+from pipeline_lib.distillation.recognition.settings import PretrainingSettings
+from pipeline_lib.distillation.settings import AlignSettings
+from pipeline_lib.distillation.transfer import require_same_inputs
+from pipeline_lib.runtime.devices import choose_device
+from pipeline_lib.storage.shards import RECIPE_NAME
+from pipeline_lib.storage.vectors import TextVectors
+from pipeline_lib.training.model_folder import write_curves
+from pipeline_lib.training.outcomes import Curves, NotTrainable
+from pipeline_lib.training.partition import load_partition
+from pipeline_lib.training.settings import TransferSettings
+from stages.context import ALIGNED, DATA, FEATURES, INDEX, Stage, run_stage
+
+_FOLDER = Path("align/projection")
+
+
+def main(stage: Stage) -> None:
+    settings, seed = stage.section("align", AlignSettings), stage.section("seed", int)
+    source, device = stage.section("transfer", TransferSettings).models, choose_device(stage.machine.device)
+    text = TextVectors.read(DATA / "text/steps.parquet")
+    recipes = {"features": json.loads((FEATURES / RECIPE_NAME).read_bytes()), "text": text.recipe}
+    curves: Curves = []
+    if source:
+        projection = Projection.load(stage.locate(source) / _FOLDER)
+        require_same_inputs(stage.locate(source), projection.recipes, recipes)
+    else:
+        data, encoder = load_partition(FEATURES, read_index(INDEX, "takes", "steps")), None
+        if settings.input == "vi_encoder":
+            encoder = pretrained_vi_encoder(data, stage.section("pretraining", PretrainingSettings), seed, device)
+        projection = unlearned_projection(recipes, text.vectors.shape[1], encoder, shared_space=settings.already_shared)
+        try:
+            if settings.enabled:
+                projection, curves = learn_projection(data, text, recipes, encoder, settings, seed, device)
+        except NotTrainable as error:
+            stage.leave_out("the projection", error.reason, error.remedy)
+    projection.save(DATA / "models" / _FOLDER)
+    write_aligned(FEATURES, text, projection.to(device), ALIGNED)
+    write_curves(DATA / "curves/align.csv", curves)
+
+
+if __name__ == "__main__":
+    run_stage("align", main)

@@ -1,0 +1,84 @@
+"""What a running stage has: its parameters, its places, and its list of problems."""
+
+import functools
+import operator
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pipeline_lib.runtime.errors import InputError, Problem
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.progress import run_program, summarize_problems
+from pipeline_lib.runtime.sections import load_yaml, parse_section
+from pipeline_lib.storage.schemas import PROBLEMS
+from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.tables import write_table
+
+T = TypeVar("T")
+
+PARAMS = Path("params.yaml")
+DATA = Path("data")
+INDEX, FEATURES, ALIGNED, RANKINGS = (DATA / name for name in ("index", "features", "aligned", "rankings"))
+DEMO_ROOT, DEMO_TRUTH = DATA / "simulation/recordings", DATA / "simulation/visibility.parquet"
+
+
+class Stage:
+    def __init__(self, name: str) -> None:
+        self.name, self.problems = name, list[Problem]()
+        self._params = load_yaml(PARAMS)
+        self.workspace = Path(os.environ.get("DVC_ROOT") or Path.cwd())
+        """The real one, also while an experiment runs in a temporary copy. Relative paths start here."""
+
+    @property
+    def variant(self) -> str:
+        """`distilled` in `train_grounding@distilled`."""
+        return self.name.partition("@")[2]
+
+    def section(self, name: str, kind: type[T]) -> T:
+        try:
+            raw = functools.reduce(operator.getitem, name.split("."), self._params)
+        except (KeyError, TypeError) as error:
+            raise InputError(PARAMS, f"{name} is missing", "Copy it from a new `crossview init` workspace.") from error
+        return parse_section(kind, raw, name, PARAMS)
+
+    @property
+    def machine(self) -> MachineSettings:
+        return self.section("machine", MachineSettings)
+
+    @property
+    def store(self) -> Store:
+        return Store(self.locate(self.machine.store))
+
+    @property
+    def root(self) -> Path:
+        """Only `index` tracks it: the other stages depend on digests, so moving the data re-runs nothing."""
+        stated = self.section("dataset.root", str | None)  # type: ignore[arg-type,var-annotated]
+        return DEMO_ROOT if stated is None else self.locate(stated)
+
+    def locate(self, path: str) -> Path:
+        return self.workspace / Path(path).expanduser()
+
+    def leave_out(self, what: str, reason: str, remedy: str) -> None:
+        self.problems.append(Problem(problem=f"{what} is left out: {reason}", remedy=remedy))
+
+    def limit_failures(self, failed: int, total: int, share: float) -> None:
+        if failed and (failed > share * total or failed == total):
+            cause = f"{failed} of {total} views cannot be read: too many for dataset.max_failed_share ({share:g})"
+            raise InputError(self.name, cause, "Mend the files listed above, or raise the share.")
+
+
+def run_stage(name: str, work: Callable[[Stage], None]) -> None:
+    """A command-line argument names the variant. Problems are written and shown even if the stage fails."""
+
+    def run() -> None:
+        stage = Stage("@".join([name, *sys.argv[1:2]]))
+        path = DATA / "problems" / f"{stage.name}.parquet"
+        try:
+            work(stage)
+        finally:
+            write_table(path, stage.problems, PROBLEMS)
+            summarize_problems(stage.problems, path.as_posix())
+
+    run_program(run)

@@ -1,0 +1,19 @@
+"""A vector for every step name: the user's own, or the text encoder's."""
+
+from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.language.settings import TextSettings
+from pipeline_lib.language.text_vectors import embed_texts
+from pipeline_lib.storage.vectors import TextVectors
+from stages.context import DATA, INDEX, Stage, run_stage
+
+
+def main(stage: Stage) -> None:
+    vectors = TextVectors.read(INDEX / "step_text.parquet")
+    if not vectors.texts:
+        labels = [step.label for step in read_index(INDEX, "steps").steps]
+        vectors = embed_texts(labels, stage.section("text", TextSettings), stage.machine, stage.workspace)
+    vectors.write(DATA / "text/steps.parquet")
+
+
+if __name__ == "__main__":
+    run_stage("embed_steps", main)

@@ -1,0 +1,22 @@
+"""What the `evaluate` stages have in common."""
+
+from pathlib import Path
+
+from pipeline_lib.evaluation.results import Results
+from pipeline_lib.storage.schemas import SCORES
+from pipeline_lib.storage.tables import write_table
+from pipeline_lib.training.model_folder import holds_model
+from stages.context import DATA, Stage
+
+
+def trained_models(task: str) -> dict[str, Path]:
+    return {folder.name: folder for folder in sorted((DATA / "models" / task).iterdir()) if holds_model(folder)}
+
+
+def write_results(stage: Stage, results: Results) -> None:
+    for folder in ("predictions", "analysis"):
+        (DATA / folder / stage.variant).mkdir(parents=True, exist_ok=True)
+    for name, table in results.tables.items():
+        write_table(DATA / f"{name}.parquet", table, table.schema)
+    write_table(DATA / "scores" / f"{stage.variant}.parquet", results.scores, SCORES)
+    stage.problems += results.problems

@@ -1,0 +1,49 @@
+"""A digest of the code that each stage imports.
+
+DVC does not follow imports, and a workspace made from an installed package has no source folder to depend
+on. So `index` writes these, and each stage depends on its own.
+"""
+
+import ast
+import functools
+import hashlib
+from pathlib import Path
+
+_PACKAGES = ("pipeline_lib", "stages")
+_SOURCE_ROOT = Path(__file__).parent.parent
+
+FINGERPRINTED = (
+    "features", "rank", "caption", "embed_text", "embed_steps", "align", "train_grounding", "train_recognition",
+    "evaluate_grounding", "evaluate_recognition", "evaluate_ranking", "report",
+)  # fmt: skip
+
+
+def fingerprint(stage: str) -> dict[str, str]:
+    """By module name. Imports inside functions count too."""
+    found, waiting = {}, [f"stages.{stage}"]
+    while waiting:
+        module = waiting.pop()
+        if module not in found and (source := _source(module)) is not None:
+            found[module] = hashlib.sha256(source).hexdigest()[:16]
+            waiting += [module.rpartition(".")[0], *_imports(source)]
+    return dict(sorted(found.items()))
+
+
+@functools.cache
+def _source(module: str) -> bytes | None:
+    if module.partition(".")[0] not in _PACKAGES:
+        return None
+    stem = _SOURCE_ROOT.joinpath(*module.split("."))
+    paths = (path for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file())
+    return next((path.read_bytes().replace(b"\r\n", b"\n") for path in paths), None)
+
+
+@functools.cache
+def _imports(source: bytes) -> list[str]:
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return names

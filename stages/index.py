@@ -1,0 +1,50 @@
+"""Lists the data set. It always runs, so that DVC hashes these small tables and never the videos."""
+
+from pipeline_lib.datasets.feature_files import load_step_text
+from pipeline_lib.datasets.index_files import write_index
+from pipeline_lib.datasets.indexing import index_dataset
+from pipeline_lib.runtime.digests import folder_digest
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import counted, log
+from pipeline_lib.storage.files import write_json
+from pipeline_lib.storage.vectors import TextVectors
+from stages.context import DATA, INDEX, Stage, run_stage
+from stages.fingerprints import FINGERPRINTED, fingerprint
+from stages.params import check_params
+
+
+def main(stage: Stage) -> None:
+    params = check_params()
+    catalog = index_dataset(stage.root, params.dataset, params.machine, stage.store)
+    stage.problems += catalog.problems
+    failed = catalog.unreadable_views
+    stage.limit_failures(failed, failed + len(catalog.views), params.dataset.max_failed_share)
+    if not catalog.views:
+        raise InputError(
+            stage.root, "none of its takes has a video or features on disk", "Run `crossview check` on it."
+        )
+    write_index(INDEX, catalog)
+    hours = sum(view.seconds for view in catalog.views) / 3600
+    counts = [
+        counted(len(catalog.takes), "take"),
+        counted(len(catalog.views), "view"),
+        counted(len(catalog.steps), "step"),
+    ]
+    log.info("%s layout: %s, %.1f video hours.", catalog.layout, ", ".join(counts), hours)
+
+    supplied, labels = params.dataset.features.step_text, {step.label for step in catalog.steps}
+    (load_step_text(stage.root / supplied, labels) if supplied else TextVectors.empty()).write(
+        INDEX / "step_text.parquet"
+    )
+    source = params.transfer.models and stage.locate(params.transfer.models)
+    if source and (not (source / "align").is_dir() or source.resolve() == stage.locate("data/models").resolve()):
+        raise InputError(
+            "transfer.models", f"{source} is not the data/models folder of another workspace", "Correct it."
+        )
+    write_json(INDEX / "transfer.json", {"models": source and folder_digest(source)})
+    for name in FINGERPRINTED:
+        write_json(DATA / "code" / f"{name}.json", fingerprint(name))
+
+
+if __name__ == "__main__":
+    run_stage("index", main)

@@ -1,0 +1,56 @@
+"""The whole of params.yaml, checked before any work starts. Each stage then reads only its own sections."""
+
+from dataclasses import dataclass
+
+from pipeline_lib.datasets.settings import DatasetSettings, PoseSettings
+from pipeline_lib.distillation.grounding.settings import GroundingSettings, GroundingSwitches
+from pipeline_lib.distillation.recognition.settings import PretrainingSettings, RecognitionSettings, RecognitionSwitches
+from pipeline_lib.distillation.settings import AlignSettings, CurriculumSettings
+from pipeline_lib.evaluation.settings import EvaluationSettings
+from pipeline_lib.features.settings import FeatureSettings
+from pipeline_lib.language.settings import CaptionSettings, TextSettings
+from pipeline_lib.ranking.settings import RankingSettings
+from pipeline_lib.runtime.bounds import bounded
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.sections import load_yaml, parse_section
+from pipeline_lib.simulation.settings import SimulationSettings
+from pipeline_lib.storage.tables import refuse_newer
+from pipeline_lib.training.settings import TransferSettings
+from stages.context import PARAMS
+
+VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Switches:
+    grounding: GroundingSwitches
+    recognition: RecognitionSwitches
+
+
+@dataclass(frozen=True, kw_only=True)
+class Params:
+    format_version: int = bounded(ge=1)
+    seed: int = bounded(ge=0, lt=2**32)
+    machine: MachineSettings
+    dataset: DatasetSettings
+    poses: PoseSettings
+    simulate: SimulationSettings
+    features: FeatureSettings
+    ranking: RankingSettings
+    caption: CaptionSettings
+    text: TextSettings
+    models: Switches
+    transfer: TransferSettings
+    align: AlignSettings
+    grounding: GroundingSettings
+    curriculum: CurriculumSettings
+    pretraining: PretrainingSettings
+    recognition: RecognitionSettings
+    evaluate: EvaluationSettings
+
+
+def check_params() -> Params:
+    raw = load_yaml(PARAMS)
+    if isinstance(raw.get("format_version"), int):
+        refuse_newer(PARAMS, raw["format_version"], VERSION)
+    return parse_section(Params, raw, "", PARAMS)

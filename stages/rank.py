@@ -1,0 +1,29 @@
+"""The ranking that training uses, the one that evaluation uses, and each rule's choices for scoring."""
+
+from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.scenes import load_scenes
+from pipeline_lib.datasets.settings import PoseSettings
+from pipeline_lib.ranking.choices import best_exo_choices
+from pipeline_lib.ranking.settings import EVALUATION, RankingSettings
+from pipeline_lib.ranking.supplied import read_supplied
+from pipeline_lib.ranking.table import rank_takes
+from pipeline_lib.storage import schemas
+from pipeline_lib.storage.tables import write_table
+from stages.context import INDEX, RANKINGS, Stage, run_stage
+
+
+def main(stage: Stage) -> None:
+    catalog, settings = (read_index(INDEX, "takes", "views", "pose_files"), stage.section("ranking", RankingSettings))
+    scenes = load_scenes(stage.root, catalog, stage.section("poses", PoseSettings), stage.machine, stage.store)
+    scenes.refuse_errors()
+    supplied, of_table = read_supplied(stage.root, catalog)
+    training, of_ranking = rank_takes(catalog, scenes.by_take, settings, supplied)
+    stage.problems += scenes.problems + of_table + of_ranking
+    write_table(RANKINGS / "training.parquet", training, schemas.RANKINGS)
+    evaluation, _ = rank_takes(catalog, scenes.by_take, EVALUATION, supplied, geometry_first=True)
+    write_table(RANKINGS / "evaluation.parquet", evaluation, schemas.RANKINGS)
+    write_table(RANKINGS / "choices.parquet", best_exo_choices(catalog, scenes.by_take, settings), schemas.CHOICES)
+
+
+if __name__ == "__main__":
+    run_stage("rank", main)
