@@ -163,13 +163,12 @@ stages:
         - ${item.params}
       outs:
         - data/predictions/${key}
-        - data/analysis/${key}
-        - data/scores/${key}.parquet
+        - data/evaluation/${key}
         - data/problems/evaluate@${key}.parquet
 
   report:
     cmd: python -m stages.report
-    deps: [data/code/report.json, data/scores, data/problems]
+    deps: [data/code/report.json, data/evaluation, data/problems]
     outs: [data/results/scores.parquet, data/results/problems.parquet]
     metrics: [data/results/metrics.json]
 

@@ -116,7 +116,7 @@ grounding:
     stretch: 0.4 # time runs up to 1 + this times faster or slower
   regression: # plain and distilled
     width: 64
-    heads: 4
+    heads: 2
     layers: 1 # in each of the four stacks
     input_dropout: 0.1
     centre_weight: 1.0
@@ -125,12 +125,12 @@ grounding:
     span_head: mlp # the authors' code: linear
     encoder_output: last # the authors' code: mean, over the layers
     position_offset: 0 # the authors' code: 32
-    training: {epochs: 16, batch_size: 32, learning_rate: 2.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
+    training: {epochs: 14, batch_size: 32, learning_rate: 2.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
   dense: # dense and dense_distilled
-    width: 32
+    width: 16
     heads: 2
     layers: 1
-    input_dropout: 0.2
+    input_dropout: 0.3
     absent_steps: 4 # asked of each window besides its own, so that the model learns to say no
     training: {epochs: 8, batch_size: 32, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
 

@@ -14,9 +14,8 @@ def trained_models(task: str) -> dict[str, Path]:
 
 
 def write_results(stage: Stage, results: Results) -> None:
-    for folder in ("predictions", "analysis"):
-        (DATA / folder / stage.variant).mkdir(parents=True, exist_ok=True)
+    (DATA / "predictions" / stage.variant).mkdir(parents=True, exist_ok=True)
     for name, table in results.tables.items():
         write_table(DATA / f"{name}.parquet", table, table.schema)
-    write_table(DATA / "scores" / f"{stage.variant}.parquet", results.scores, SCORES)
+    write_table(DATA / "evaluation" / stage.variant / "scores.parquet", results.scores, SCORES)
     stage.problems += results.problems

@@ -12,7 +12,7 @@ _RESULTS = DATA / "results"
 
 
 def main() -> None:
-    scores, problems = merge_scores(DATA / "scores"), merge_problems(DATA / "problems")
+    scores, problems = merge_scores(DATA / "evaluation"), merge_problems(DATA / "problems")
     write_table(_RESULTS / "scores.parquet", scores, SCORES)
     write_table(_RESULTS / "problems.parquet", problems, ALL_PROBLEMS)
     write_json(_RESULTS / "metrics.json", headline_metrics(scores))

@@ -48,6 +48,6 @@ def _write(stem: Path, study: Study, experiments: Experiments, seeds: int, metri
     if study.kind == "steps":
         figures.draw_gains(cells, stem.with_suffix(".png"))
     elif study.kind == "alignment":
-        sample = experiments.fetch(study.arms[-1].run, "analysis/grounding/ego_alignment_sample/distilled.parquet")[0]
+        sample = experiments.fetch(study.arms[-1].run, "evaluation/grounding/ego_alignment_sample/distilled.parquet")[0]
         figures.draw_tsne(sample, stem.with_suffix(".png"))
     return texts

@@ -1,7 +1,7 @@
 """The paper's losses, as functions of tensors. All work in float32, and ignore padding."""
 
 import torch
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, normalize
 
 from pipeline_lib.training.layers import masked_mean
 
@@ -30,6 +30,21 @@ def span_losses(predicted: torch.Tensor, true: torch.Tensor, valid: torch.Tensor
         "centre": masked_mean((centre - true_centre).abs(), valid),
         "duration": masked_mean((duration - true_duration).abs(), valid),
         "iou": masked_mean(1 - shared / (length + true_duration - shared).clamp(min=1e-8), valid),
+    }
+
+
+def second_losses(
+    logits: torch.Tensor, arranged: torch.Tensor, inside: torch.Tensor, valid: torch.Tensor
+) -> dict[str, torch.Tensor]:
+    """The dense model's: is each second inside each step? All are (batch, queries, seconds).
+
+    `arranged` has log-probabilities for the first queries only, those that happen in the window.
+    """
+    own = slice(arranged.shape[1])
+    missed = -torch.log1p(-arranged.exp().clamp(max=1 - 1e-6))
+    return {
+        "alone": masked_mean(binary_cross_entropy_with_logits(logits, inside, reduction="none"), valid),
+        "arranged": masked_mean(torch.where(inside[:, own] > 0, -arranged, missed), valid[:, own]),
     }
 
 

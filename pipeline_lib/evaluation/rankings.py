@@ -54,7 +54,7 @@ def evaluate_rankings(choices: pa.Table, truth: pa.Table, catalog: Catalog, resa
             metrics = {
                 name: np.where(items["metric"].to_numpy() == name, items["value"].to_numpy(), np.nan) for name in parts
             }
-            results.tables[f"predictions/ranking/{method}"] = items
+            results.keep("predictions/ranking", method, items)
             results.scores += score_rows("ranking", method, items, metrics, resamples)
     if not results.scores:
         reason = "that needs camera poses, and either the demo's true visibility or Ego-Exo4D's best_exo choices"

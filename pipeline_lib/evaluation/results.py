@@ -16,6 +16,10 @@ class Results:
 
     problems: list[Problem] = field(default_factory=list)
 
+    def keep(self, folder: str, model: str, items: pa.Table) -> pa.Table:
+        self.tables[f"{folder}/{model}"] = items.add_column(0, "model", pa.repeat(model, len(items)))
+        return items
+
     def leave_out(self, what: str, reason: str, remedy: str) -> "Results":
         self.problems.append(Problem(problem=f"{what} is not scored: {reason}", remedy=remedy))
         return self

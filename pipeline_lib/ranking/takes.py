@@ -97,9 +97,7 @@ def _from_geometry(
         front = np.full(alignment.shape, np.nan) if ego is None else paper.in_front(exo, ego, up).astype(float)
         if settings.method == "visibility":
             lenses = np.array([scene.lenses.get(name, visibility.USUAL_LENS) for name in placed])
-            merit = visibility.smooth(
-                visibility.expected_area(exo, lenses, centre, ego, up), settings.smoothing_seconds
-            )
+            merit = visibility.merit(exo, lenses, centre, ego, up, settings.smoothing_seconds)
         elif settings.method == "nearest":
             merit = -np.linalg.norm(exo[..., 3] - centre[:, None], axis=-1)
         else:

@@ -10,53 +10,73 @@ USUAL_LENS = Lens(0.6, 0.6 * 16 / 9, 0.5, 0.5)
 
 # An adult's proportions, in metres.
 _HANDS_RADIUS = 0.15
+_HANDS_SHORT_OF_GAZE = 0.1  # they are on the near side of what the eyes look at
 _BODY_BEHIND_EYES = 0.15
-_BODY_RADIUS = 0.25
+_BODY_RADIUS = 0.3  # with the upper arms
 _CROWN_ABOVE_EYES = 0.12
+_HIPS_BELOW_EYES = 0.7
 
+_WORKING_DEGREES, _WORKING_DOUBT_DEGREES = 35, 5  # people look down at least this far at what they handle
 _NEAREST_METRES = 0.3
 
 
-def expected_area(
-    exo: np.ndarray, lenses: np.ndarray, centre: np.ndarray, ego: np.ndarray | None, up: np.ndarray
+def merit(
+    exo: np.ndarray, lenses: np.ndarray, centre: np.ndarray, ego: np.ndarray | None, up: np.ndarray, smoothing: float
 ) -> np.ndarray:
-    """The share of each image that the visible part of the hands' region fills: (seconds, cameras).
+    """Each camera's expected share of all the hand pixels that the rig sees: (seconds, cameras).
 
-    `exo` is (seconds or 1, cameras, 3, 4), `lenses` (cameras, 4) and `centre` (seconds, 3).
+    `exo` is (seconds or 1, cameras, 3, 4), `lenses` (cameras, 4), and `centre` (seconds, 3) is where the wearer
+    looks, or the tracked action. The smoothing is Gaussian, in seconds, so that a glance does not switch views.
     """
-    to_hands = centre[:, None] - exo[..., 3]
-    seen = (to_hands[..., None, :] @ exo[..., :3])[..., 0, :]  # in each camera's frame
+    from scipy.ndimage import gaussian_filter1d
+
+    shares = _shares(apparent_area(exo, lenses, centre)) if ego is None else _with_body(exo, lenses, centre, ego, up)
+    return gaussian_filter1d(shares, smoothing, axis=0, mode="nearest") if smoothing else shares
+
+
+def apparent_area(exo: np.ndarray, lenses: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The share of each image that a ball around the hands fills, less what falls outside the frame."""
+    seen = ((centre[:, None] - exo[..., 3])[..., None, :] @ exo[..., :3])[..., 0, :]  # in each camera's frame
     distance = np.maximum(np.linalg.norm(seen, axis=-1), _NEAREST_METRES)
     depth = np.maximum(seen[..., 2:], 1e-3)
     spot = seen[..., :2] / depth * lenses[:, :2] + lenses[:, 2:]
     metres_inside = np.minimum(spot, 1 - spot) / lenses[:, :2] * depth
-    share = _share_beyond(metres_inside).prod(axis=-1) * _share_beyond(seen[..., 2])
-    if ego is not None:
-        share = share * _share_past_body(-to_hands, centre, ego, up)
-    return share * np.pi * lenses[:, 0] * lenses[:, 1] * (_HANDS_RADIUS / distance) ** 2
+    framed = _share_beyond(metres_inside).prod(axis=-1) * _share_beyond(seen[..., 2])
+    return framed * np.pi * lenses[:, 0] * lenses[:, 1] * (_HANDS_RADIUS / distance) ** 2
 
 
-def smooth(areas: np.ndarray, seconds: float) -> np.ndarray:
-    """A Gaussian over time, so that a glance does not switch the best view."""
-    from scipy.ndimage import gaussian_filter1d
+def _with_body(exo: np.ndarray, lenses: np.ndarray, centre: np.ndarray, ego: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """The hands are at the work when the wearer looks down, and beside the hips when the wearer looks ahead."""
+    gaze, facing = ego[..., 2], unit(_level(ego[..., 2], up))
+    work, neck = centre - _HANDS_SHORT_OF_GAZE * gaze, ego[..., 3] - _BODY_BEHIND_EYES * facing
+    to_camera = exo[..., 3] - work[:, None]
+    # Arms hide the work from the side, and what lies on a table shows better from above.
+    frontal = (unit(_level(to_camera, up)) * facing[:, None]).sum(axis=-1)
+    openness = (3 + frontal) / 4 * (1 + unit(to_camera) @ up)
+    at_work = apparent_area(exo, lenses, work) * _share_past_body(to_camera, (neck - work)[:, None], up) * openness
+    at_rest = apparent_area(exo, lenses, neck - _HIPS_BELOW_EYES * up)
+    degrees_down = np.degrees(np.arcsin((-gaze @ up).clip(-1, 1)))[:, None]
+    working = 0.5 + 0.5 * np.tanh((degrees_down - _WORKING_DEGREES) / _WORKING_DOUBT_DEGREES)
+    return working * _shares(at_work) + (1 - working) * _shares(at_rest)
 
-    return gaussian_filter1d(areas, seconds, axis=0, mode="nearest") if seconds else areas
 
-
-def _share_past_body(to_camera: np.ndarray, centre: np.ndarray, ego: np.ndarray, up: np.ndarray) -> np.ndarray:
-    """The body is an upright cylinder behind the eyes. Seen from above, how far does the sight line miss it?"""
-
-    def level(vectors: np.ndarray) -> np.ndarray:
-        return vectors - (vectors @ up)[..., None] * up
-
-    to_body = (ego[..., 3] - _BODY_BEHIND_EYES * unit(level(ego[..., 2])) - centre)[:, None]
-    sight = level(to_camera)
-    along = ((level(to_body) * sight).sum(axis=-1) / np.maximum((sight**2).sum(axis=-1), 1e-9)).clip(0, 1)
-    beside = np.linalg.norm(level(to_body) - along[..., None] * sight, axis=-1) - _BODY_RADIUS
-    above = along * (to_camera @ up) - to_body @ up - _CROWN_ABOVE_EYES
+def _share_past_body(to_camera: np.ndarray, to_neck: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """The body is an upright cylinder. How far does the line from the hands to a camera pass beside or above it?"""
+    sight, to_body = _level(to_camera, up), _level(to_neck, up)
+    along = ((to_body * sight).sum(axis=-1) / np.maximum((sight**2).sum(axis=-1), 1e-9)).clip(0, 1)
+    beside = np.linalg.norm(to_body - along[..., None] * sight, axis=-1) - _BODY_RADIUS
+    above = along * (to_camera @ up) - to_neck @ up - _CROWN_ABOVE_EYES
     return _share_beyond(np.maximum(beside, above))
 
 
 def _share_beyond(metres: np.ndarray) -> np.ndarray:
-    """The share of the hands' region that clears an edge, when its centre clears it by `metres`."""
+    """The share of the hands' ball that clears an edge, when its centre clears it by `metres`."""
     return 0.5 + 0.5 * np.tanh(metres / _HANDS_RADIUS)
+
+
+def _level(vectors: np.ndarray, up: np.ndarray) -> np.ndarray:
+    return vectors - (vectors @ up)[..., None] * up
+
+
+def _shares(areas: np.ndarray) -> np.ndarray:
+    return areas / np.maximum(areas.sum(axis=1, keepdims=True), 1e-9)

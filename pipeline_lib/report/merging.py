@@ -10,7 +10,7 @@ ALL_PROBLEMS = declare("all_problems", 1, stage=TEXT, **dict.fromkeys(PROBLEMS.n
 
 
 def merge_scores(folder: Path) -> list[dict[str, Any]]:
-    return [row for path in sorted(folder.glob("*.parquet")) for row in read_rows(path, SCORES)]
+    return [row for path in sorted(folder.glob("*/scores.parquet")) for row in read_rows(path, SCORES)]
 
 
 def merge_problems(folder: Path) -> list[dict[str, Any]]:

@@ -4,14 +4,16 @@ from collections import defaultdict
 
 import numpy as np
 
-from pipeline_lib.distillation.grounding.model import Predictor, spans_from_curves
+from pipeline_lib.distillation.grounding.decoding import spans_from_curves
+from pipeline_lib.distillation.grounding.model import Predictor
 from pipeline_lib.distillation.grounding.windows import Windows, even_windows
 from pipeline_lib.distillation.projection import TEMPERATURE
+from pipeline_lib.geometry.poses import unit
 from pipeline_lib.metrics.spans import iou
 from pipeline_lib.training.corpus import Corpus
 
 _GRID = np.array([(start, end) for start in range(20) for end in range(start + 1, 21)]) / 20
-_SMOOTHING_SECONDS = 1.0
+_SMOOTHING_SECONDS = 1.5
 
 
 def usual_spans(training: Corpus, chunk_seconds: int) -> np.ndarray:
@@ -39,25 +41,24 @@ def prior(training: Corpus, chunk_seconds: int) -> Predictor:
     return lambda windows: spans[windows.labels] * windows.lengths[:, None, None]
 
 
-def similarity_logits(video: np.ndarray, text: np.ndarray) -> np.ndarray:
-    """(queries, seconds): cosines at the temperature of `align`, smoothed over time."""
+def similarity_curves(video: np.ndarray, text: np.ndarray, no_step: np.ndarray | None) -> np.ndarray:
+    """(texts, seconds) log-probabilities: `align`'s own softmax over these texts, on cosines smoothed in time."""
     from scipy.ndimage import gaussian_filter1d
 
-    video = video.astype(np.float32)
-    cosines = text @ video.T / np.maximum(np.linalg.norm(video, axis=1), 1e-9)
-    return gaussian_filter1d(cosines, _SMOOTHING_SECONDS, axis=1, mode="nearest") / TEMPERATURE
+    rivals = text if no_step is None else np.vstack([text, no_step])
+    cosines = gaussian_filter1d(rivals @ unit(video.astype(np.float32)).T, _SMOOTHING_SECONDS, axis=1, mode="nearest")
+    logits = cosines / TEMPERATURE
+    return logits[: len(text)] - (np.logaddexp.reduce(logits, axis=0) if len(rivals) > 1 else logits.max())
 
 
 def similarity(corpus: Corpus, text: np.ndarray, no_step: np.ndarray | None) -> Predictor:
     """Reads spans straight from the aligned features, with the decoder that the dense model has."""
 
     def predict(windows: Windows) -> np.ndarray:
-        logits = np.zeros((*windows.labels.shape, windows.valid.shape[1]))
-        for index, length in enumerate(windows.lengths):
+        curves = np.zeros((*windows.labels.shape, windows.valid.shape[1]))
+        for index, (labels, length) in enumerate(zip(windows.distinct_labels(), windows.lengths, strict=True)):
             video = corpus.features[windows.rows[index, :length]]
-            logits[index, :, :length] = similarity_logits(video, text[windows.labels[index]])
-            if no_step is not None:
-                logits[index, :, :length] -= similarity_logits(video, no_step)
-        return spans_from_curves(logits, windows, against_none=no_step is not None)
+            curves[index, labels >= 0, :length] = similarity_curves(video, text[labels[labels >= 0]], no_step)
+        return spans_from_curves(curves, windows)
 
     return predict

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-_RUN_THRESHOLD = 0.3
+from pipeline_lib.distillation.grounding.windows import Windows
+
+_RUN_THRESHOLD = 0.4
 _BRIDGED_SECONDS = 2
 
 
@@ -33,8 +35,10 @@ def all_spans(probabilities: np.ndarray, threshold: float = _RUN_THRESHOLD) -> l
     return [(start, end, float(probabilities[start:end].sum() / (end - start + 1))) for start, end in runs]
 
 
-def compete(logits: np.ndarray, labels: np.ndarray, *, against_none: bool) -> np.ndarray:
-    """(queries, seconds) probabilities, where the steps asked of one window share each second between them."""
-    _, distinct = np.unique(labels, return_index=True)
-    rivals = np.vstack([logits[distinct], np.zeros((int(against_none), logits.shape[1]))])
-    return np.exp(logits - np.logaddexp.reduce(rivals, axis=0))
+def spans_from_curves(log_probabilities: np.ndarray, windows: Windows) -> np.ndarray:
+    """One span per query from (batch, queries, seconds) curves. A repeated name uses its first query's curve."""
+    spans, first = np.zeros(windows.spans.shape), windows.first_namesakes()
+    for index, query in np.argwhere(windows.labels >= 0):
+        curve = log_probabilities[index, first[index, query], : windows.lengths[index]]
+        spans[index, query] = likeliest_span(np.exp(curve - curve.max()))
+    return spans

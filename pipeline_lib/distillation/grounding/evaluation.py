@@ -42,19 +42,21 @@ def evaluate_grounding(
             anchors[name] = ego_alignment.learned_anchors(model, corpus, text.vectors)
 
     for name, predict in predictors.items():
-        results.tables[f"predictions/grounding/{name}"] = items = predict_items(batches, reported, predict)
+        items = results.keep("predictions/grounding", name, predict_items(batches, reported, predict))
         metrics = grounding_metrics(np.asarray(items["iou"]), strict=settings.strict_iou)
         results.scores += score_rows("grounding", name, items, metrics, settings.resamples)
     for name, find in finders.items():
-        results.tables[f"analysis/grounding/detection/{name}"] = items = whole_video.find_items(reported, find)
+        items = results.keep("evaluation/grounding/detection", name, whole_video.find_items(reported, find))
         results.scores += whole_video.detection_scores(name, items, settings.resamples)
     for name, anchors_of in anchors.items():
         measured = ego_alignment.measure_alignment(
             reported, text.vectors if text.shared_space else None, batches, anchors_of
         )
-        results.tables[f"analysis/grounding/ego_alignment/{name}"] = measured
+        results.keep("evaluation/grounding/ego_alignment", name, measured)
         if name in folders:
-            results.tables[f"analysis/grounding/ego_alignment_sample/{name}"] = ego_alignment.sample_window(
-                corpus, batches[0], anchors_of
+            results.keep(
+                "evaluation/grounding/ego_alignment_sample",
+                name,
+                ego_alignment.sample_window(corpus, batches[0], anchors_of),
             )
     return results

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from pipeline_lib.distillation.grounding.decoding import compete, likeliest_span
+from pipeline_lib.distillation.grounding.decoding import spans_from_curves
 from pipeline_lib.distillation.grounding.networks import DenseNetwork, Inputs, RegressionNetwork
 from pipeline_lib.distillation.grounding.settings import DenseSettings, RegressionSettings
 from pipeline_lib.distillation.grounding.windows import Windows
@@ -29,6 +29,7 @@ class GrounderShape:
     text_dim: int
     chunk_seconds: int
     shared_space: bool
+    known_steps: int
     distillation_head: Literal["mlp", "linear"] | None
 
 
@@ -38,7 +39,7 @@ class Grounder(nn.Module):
         self.shape, self.settings = shape, settings
         self.network: nn.Module
         if isinstance(settings, DenseSettings):
-            self.network = DenseNetwork(shape.video_dim, shape.text_dim, shape.shared_space, settings)
+            self.network = DenseNetwork(shape.video_dim, shape.text_dim, shape.known_steps, settings)
         else:
             self.network = RegressionNetwork(shape.video_dim, shape.text_dim, shape.chunk_seconds, settings)
         # Made last, so that one seed starts the plain and the distilled network from the same weights.
@@ -66,9 +67,10 @@ class Grounder(nn.Module):
     def predictor(self, corpus: Corpus, text: np.ndarray) -> Predictor:
         @torch.no_grad()
         def predict(windows: Windows) -> np.ndarray:
+            if isinstance(self.network, DenseNetwork):
+                inputs = self.inputs(corpus, text, windows, windows.distinct_labels())
+                return spans_from_curves(self.network.arrange(self.network(inputs)[0], inputs).cpu().numpy(), windows)
             output = self.network(self.inputs(corpus, text, windows))[0].cpu().numpy()
-            if self.is_dense:
-                return spans_from_curves(output, windows, against_none=True)
             centre, duration = output[..., :1], output[..., 1:].clip(min=0)
             spans = (centre + duration * [-0.5, 0.5]) * self.shape.chunk_seconds
             return spans.clip(0, windows.lengths[:, None, None])
@@ -109,13 +111,3 @@ class Grounder(nn.Module):
         model = cls(GrounderShape(**saved["shape"]), settings)
         load_weights(folder, model)
         return model
-
-
-def spans_from_curves(logits: np.ndarray, windows: Windows, *, against_none: bool) -> np.ndarray:
-    """One span per query from (batch, queries, seconds) logits."""
-    spans = np.zeros(windows.spans.shape)
-    for index, (labels, length) in enumerate(zip(windows.labels, windows.lengths, strict=True)):
-        count = int((labels >= 0).sum())
-        curves = compete(logits[index, :count, :length], labels[:count], against_none=against_none)
-        spans[index, :count] = [likeliest_span(curve) for curve in curves]
-    return spans

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import torch
 from torch import nn
-from torch.nn.functional import gelu, normalize
+from torch.nn.functional import normalize, softplus
 
 from pipeline_lib.distillation.grounding.settings import DenseSettings, RegressionSettings
 from pipeline_lib.training.layers import Encoder, mlp, position_codes
 
 _CURVE_CHANNELS = 16
 _CURVE_DILATIONS = (1, 2, 4)
+_PLACE_WAVES = 6
 
 
 class Inputs(NamedTuple):
@@ -66,37 +67,81 @@ class RegressionNetwork(nn.Module):
 
 
 class DenseNetwork(nn.Module):
-    """Scores every second for each step, without regard to the other queries, so any text can be asked alone.
+    """Scores every second for each step.
 
-    A step's similarity over time passes through convolutions that all steps share. They learn what a step
-    looks like as a curve, which carries over to steps and rooms that training never saw.
+    A step's similarity over time passes through convolutions that all steps share. They learn what a step looks
+    like as a curve, which carries over to rooms that training never saw. Each step is scored alone, so any text
+    can be asked. Where all the steps asked are known to happen, `arrange` then lets them share out the window.
     """
 
-    def __init__(self, video_dim: int, text_dim: int, shared_space: bool, settings: DenseSettings) -> None:
+    known_steps: torch.Tensor
+    """The training steps' texts, where they share the video's space. A second that one of them fits better
+    speaks against the step that is asked."""
+
+    def __init__(self, video_dim: int, text_dim: int, known_steps: int, settings: DenseSettings) -> None:
         super().__init__()
-        width, self.shared_space = settings.width, shared_space
-        self.video_entry, self.text_entry = (_entry(video_dim, width, settings.input_dropout), _entry(text_dim, width))
+        width = settings.width
+        self.register_buffer("known_steps", torch.zeros(known_steps, text_dim))
+        self.dropout = nn.Dropout(settings.input_dropout)
+        self.video_entry, self.text_entry = _entry(video_dim, width), _entry(text_dim, width)
         self.neighbours = nn.Conv1d(width, width, 5, padding=2, groups=width)  # the only sense of order
         self.video_encoder = Encoder(width, settings.heads, settings.layers)
-        self.curve_entry = nn.Conv1d(6 if shared_space else 3, _CURVE_CHANNELS, 3, padding=1)
-        self.curve_layers = nn.ModuleList(
-            nn.Conv1d(_CURVE_CHANNELS, _CURVE_CHANNELS, 3, padding=step, dilation=step) for step in _CURVE_DILATIONS
-        )
-        self.curve_exit = nn.Conv1d(_CURVE_CHANNELS, 1, 1)
+        self.alone = _CurveReader(6 if known_steps else 2)
+        self.text_encoder = Encoder(width, settings.heads, settings.layers)
+        self.placing = nn.Linear(width, _PLACE_WAVES)
+        self.together = _CurveReader(4)
 
     def forward(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
-        """(batch, queries, seconds) logits, and (batch, seconds, width) video."""
-        video = self.video_entry(inputs.video) * inputs.video_valid[..., None]
+        """(batch, queries, seconds) logits of each step by itself, and (batch, seconds, width) video."""
+        given, valid = self.dropout(inputs.video), inputs.video_valid[:, None, None]
+        video = self.video_entry(given) * inputs.video_valid[..., None]
         video = self.video_encoder(video + self.neighbours(video.mT).mT, inputs.video_valid)
-        pairs = [(self.text_entry(inputs.text), video)]
-        if self.shared_space:
-            pairs.append((inputs.text, inputs.video))
-        cosines = torch.stack([normalize(text, dim=2) @ normalize(seen, dim=2).mT for text, seen in pairs], dim=2)
-        valid = inputs.video_valid[:, None, None].expand(-1, cosines.shape[1], -1, -1).flatten(0, 1)
-        curves = 4 * cosines.flatten(0, 1) * valid
-        usual = curves.sum(dim=2, keepdim=True) / valid.sum(dim=2, keepdim=True)
-        peak = curves.masked_fill(~valid, -torch.inf).amax(dim=2, keepdim=True)
-        hidden = self.curve_entry(torch.cat([curves, curves - usual, curves - peak], dim=1) * valid) * valid
-        for layer in self.curve_layers:
-            hidden = hidden + layer(gelu(hidden)) * valid
-        return self.curve_exit(gelu(hidden)).view(*cosines.shape[:2], -1).float(), video
+        cosines = [_cosines(self.text_entry(inputs.text), video)]
+        if len(self.known_steps):
+            cosines.append(_cosines(inputs.text, given))
+            cosines.append(cosines[-1] - _cosines(self.known_steps, given).amax(dim=1, keepdim=True))
+        curves = 4 * torch.stack(cosines, dim=2)
+        usual = (curves * valid).sum(dim=3, keepdim=True) / valid.sum(dim=3, keepdim=True)
+        return self.alone(torch.cat([curves, curves - usual], dim=2), inputs.video_valid), video
+
+    def arrange(self, logits: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        """Log-probabilities, (batch, queries, seconds), of steps that all happen and so compete for each second.
+
+        Which steps are asked together says where in the window each is likely to be, even if the view is blocked.
+        """
+        valid, asked = inputs.video_valid, inputs.text_valid[..., None]
+        place = (torch.arange(valid.shape[1], device=valid.device) + 0.5) / valid.sum(dim=1, keepdim=True)
+        waves = torch.cos(torch.pi * torch.arange(_PLACE_WAVES, device=valid.device)[:, None] * place[:, None])
+        likely = (self.placing(self.text_encoder(self.text_entry(inputs.text), inputs.text_valid)) @ waves).float()
+        shares = _compete(logits + likely, asked)
+        peak = shares.masked_fill(~valid[:, None], -torch.inf).amax(dim=2, keepdim=True)
+        curves = torch.stack([logits / 4, likely / 4, shares.exp(), (shares - peak).clamp(max=0).exp()], dim=2)
+        return _compete(logits + likely + self.together(curves, valid), asked)
+
+
+class _CurveReader(nn.Module):
+    """Dilated convolutions from (batch, queries, curves, seconds) to (batch, queries, seconds)."""
+
+    def __init__(self, curves: int) -> None:
+        super().__init__()
+        self.entry, self.exit = nn.Conv1d(curves, _CURVE_CHANNELS, 3, padding=1), nn.Conv1d(_CURVE_CHANNELS, 1, 1)
+        self.layers = nn.ModuleList(
+            nn.Conv1d(_CURVE_CHANNELS, _CURVE_CHANNELS, 3, padding=step, dilation=step) for step in _CURVE_DILATIONS
+        )
+
+    def forward(self, curves: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
+        kept = valid.repeat_interleave(curves.shape[1], dim=0)[:, None]
+        hidden = self.entry(curves.flatten(0, 1) * kept) * kept
+        for layer in self.layers:
+            hidden = hidden + layer(hidden.relu()) * kept
+        return self.exit(hidden.relu()).view(*curves.shape[:2], -1).float()
+
+
+def _cosines(text: torch.Tensor, video: torch.Tensor) -> torch.Tensor:
+    return normalize(text, dim=-1) @ normalize(video, dim=-1).mT
+
+
+def _compete(logits: torch.Tensor, asked: torch.Tensor) -> torch.Tensor:
+    """A softmax over the steps asked and a logit of zero for none of them."""
+    logits = logits.masked_fill(~asked, -1e4)
+    return logits - softplus(logits.logsumexp(dim=1, keepdim=True))

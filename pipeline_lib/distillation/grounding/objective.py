@@ -4,18 +4,17 @@ import math
 
 import numpy as np
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from pipeline_lib.distillation.curriculum import Phase, phase_at
 from pipeline_lib.distillation.grounding.model import Grounder
+from pipeline_lib.distillation.grounding.networks import DenseNetwork
 from pipeline_lib.distillation.grounding.settings import DenseSettings, RegressionSettings, WindowSettings
 from pipeline_lib.distillation.grounding.targets import TargetChooser
 from pipeline_lib.distillation.grounding.windows import Windows, WindowSampler
-from pipeline_lib.distillation.losses import distillation_loss, span_losses
+from pipeline_lib.distillation.losses import distillation_loss, second_losses, span_losses
 from pipeline_lib.distillation.settings import CurriculumSettings
 from pipeline_lib.runtime.devices import upload
 from pipeline_lib.training.corpus import Corpus
-from pipeline_lib.training.layers import masked_mean
 from pipeline_lib.training.loop import Step
 
 _WINDOWS, _TARGETS, _ABSENT = range(3)  # random streams
@@ -99,9 +98,12 @@ class GroundingObjective:
         others = random.choice(self._trained_labels, shape)
         others[:, 1::2] = np.take_along_axis(of_take, places, axis=1)[:, 1::2]
         others[(others[..., None] == windows.labels[:, None]).any(axis=2)] = -1
-        labels = np.hstack([windows.labels, others])
-        logits, video = model.network(model.inputs(self._corpus, self._text, windows, labels))
-        inside = np.pad(windows.inside_namesakes(), [(0, 0), (0, absent_steps), (0, 0)]).astype(np.float32)
-        errors = binary_cross_entropy_with_logits(logits, upload(inside, model.device), reduction="none")
-        counted = upload((labels >= 0)[..., None] & windows.valid[:, None], model.device)
-        return {"seconds": masked_mean(errors, counted)}, video
+        labels, present = np.hstack([windows.distinct_labels(), others]), windows.labels.shape[1]
+        inputs = model.inputs(self._corpus, self._text, windows, labels)
+        logits, video = model.network(inputs)
+        inside = np.pad(windows.inside_namesakes(), [(0, 0), (0, absent_steps), (0, 0)])
+        inside, asked = upload(inside.astype(np.float32), model.device), upload(labels >= 0, model.device)
+        own = inputs._replace(text=inputs.text[:, :present], text_valid=inputs.text_valid[:, :present])
+        assert isinstance(model.network, DenseNetwork)
+        arranged = model.network.arrange(logits[:, :present], own)
+        return second_losses(logits, arranged, inside, asked[..., None] & inputs.video_valid[:, None]), video

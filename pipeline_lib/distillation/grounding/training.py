@@ -10,6 +10,7 @@ import torch
 
 from pipeline_lib.distillation.aligned_text import AlignedText, read_aligned_text
 from pipeline_lib.distillation.grounding.model import Grounder, GrounderShape
+from pipeline_lib.distillation.grounding.networks import DenseNetwork
 from pipeline_lib.distillation.grounding.objective import GroundingObjective
 from pipeline_lib.distillation.grounding.settings import DenseSettings, RegressionSettings, WindowSettings
 from pipeline_lib.distillation.grounding.windows import even_windows
@@ -40,15 +41,22 @@ class GroundingRun:
 
     def new_model(self) -> Grounder:
         self.data.require_steps()
+        labels = self.data.fit.step_label
+        known = self.text.vectors[np.unique(labels[labels >= 0])]
+        known = known if self.text.no_step is None else np.vstack([known, self.text.no_step])
         shape = GrounderShape(
             video_dim=self.data.fit.features.shape[1],
             text_dim=self.text.vectors.shape[1],
             chunk_seconds=self.windows.chunk_seconds,
             shared_space=self.text.shared_space,
+            known_steps=len(known) if self.text.shared_space else 0,
             distillation_head=self.curriculum.head if self.curriculum else None,
         )
         torch.manual_seed(self.seed)
-        return Grounder(shape, self.network)
+        model = Grounder(shape, self.network)
+        if isinstance(model.network, DenseNetwork):
+            model.network.known_steps.copy_(torch.from_numpy(known[: shape.known_steps]))
+        return model
 
     def load_model(self, folder: Path) -> Grounder:
         model = Grounder.load(folder)

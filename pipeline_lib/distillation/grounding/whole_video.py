@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline_lib.distillation.grounding.controls import similarity_logits, usual_spans
-from pipeline_lib.distillation.grounding.decoding import all_spans, compete
+from pipeline_lib.distillation.grounding.controls import similarity_curves, usual_spans
+from pipeline_lib.distillation.grounding.decoding import all_spans
 from pipeline_lib.distillation.grounding.model import Grounder
 from pipeline_lib.evaluation.reported import ITEM_COLUMNS, Reported
 from pipeline_lib.evaluation.scores import score_rows
@@ -32,11 +32,9 @@ def dense_finder(model: Grounder, text: np.ndarray) -> Finder:
 
 
 def similarity_finder(text: np.ndarray, no_step: np.ndarray | None) -> Finder:
-    def find(video: np.ndarray, labels: np.ndarray) -> list[list[tuple[float, float, float]]]:
-        logits = similarity_logits(video, text[labels]) - (0 if no_step is None else similarity_logits(video, no_step))
-        return [list(all_spans(curve)) for curve in compete(logits, labels, against_none=no_step is not None)]
-
-    return find
+    return lambda video, labels: [
+        list(all_spans(np.exp(curve))) for curve in similarity_curves(video, text[labels], no_step)
+    ]
 
 
 def prior_finder(training: Corpus) -> Finder:

@@ -37,6 +37,14 @@ class Windows:
     def lengths(self) -> np.ndarray:
         return self.valid.sum(axis=1)
 
+    def first_namesakes(self) -> np.ndarray:
+        """(batch, queries): for each query, the first one of the same name."""
+        return (self.labels[:, :, None] == self.labels[:, None]).argmax(axis=2)
+
+    def distinct_labels(self) -> np.ndarray:
+        """`labels`, with -1 for each repeat of a name."""
+        return np.where(self.first_namesakes() == np.arange(self.labels.shape[1]), self.labels, -1)
+
     def inside_steps(self) -> np.ndarray:
         """(batch, queries, seconds): whether a second's instant lies in a query's span."""
         instants = np.arange(self.valid.shape[1]) + 0.5

@@ -45,7 +45,7 @@ def evaluate_recognition(
             results.problems.append(Problem(problem=problem, remedy="Set transfer.fine_tune to true."))
         answers[name] = (model.logits(corpus, clips, model.reader(corpus, pixels), machine.batch_size), model.classes)
     for name, (logits, outputs) in answers.items():
-        results.tables[f"predictions/recognition/{name}"] = items = _items(reported, clips, true, logits, outputs)
+        items = results.keep("predictions/recognition", name, _items(reported, clips, true, logits, outputs))
         metrics = recognition_metrics(np.asarray(items["place"]))
         results.scores += score_rows("recognition", name, items, metrics, reported.settings.resamples)
     return results

@@ -61,7 +61,7 @@ def estimate_study(study: Study, fetch: Fetch, resamples: int, *, strict_iou: bo
 
 
 def _path(study: Study, arm: Arm) -> str:
-    folder = "analysis/grounding/ego_alignment" if study.kind == "alignment" else f"predictions/{arm.run.task}"
+    folder = "evaluation/grounding/ego_alignment" if study.kind == "alignment" else f"predictions/{arm.run.task}"
     return f"{folder}/{arm.model}.parquet"
 
 
