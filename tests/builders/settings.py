@@ -1,0 +1,14 @@
+"""The shipped parameters as settings objects, with changes."""
+
+from pipeline_lib.cli.templates import overlay, template_path
+from pipeline_lib.runtime.sections import load_yaml, parse_section
+from stages.params import Params
+
+
+def params(**changes):
+    raw = load_yaml(template_path("params.yaml"))
+    overlay(raw, changes)
+    return parse_section(Params, raw, "", "params.yaml")
+
+
+MACHINE = params(machine={"device": "cpu", "workers": 1}).machine

@@ -1,0 +1,56 @@
+import math
+
+import pytest
+import torch
+
+from pipeline_lib.distillation.losses import distillation_loss, pair_loss, second_losses, span_losses
+
+T = torch.tensor
+
+
+def test_distillation_by_hand():
+    targets = T([[[3.0, 4.0], [0.0, 2.0], [4.0, 3.0]]])  # cosines 0.6, 0 and 0.8
+    loss = distillation_loss(T([[5.0, 0.0]]), targets, T([[True, True, True]]), 0.1)
+    assert loss.item() == pytest.approx(-math.log(math.exp(6) / (math.exp(6) + 1 + math.exp(8))))
+    without = distillation_loss(T([[5.0, 0.0]]), targets, T([[True, True, False]]), 0.1)
+    assert without.item() == pytest.approx(math.log(1 + math.exp(-6)), rel=1e-4)
+
+
+def test_seconds_without_a_positive_add_no_loss_and_no_gradient():
+    torch.manual_seed(0)
+    anchors, targets = torch.randn(3, 4, requires_grad=True), torch.randn(3, 3, 4)
+    present = T([[True, True, True], [False, True, True], [False, False, False]])
+    loss = distillation_loss(anchors, targets, present, 0.1)
+    loss.backward()
+    assert loss.item() == pytest.approx(distillation_loss(anchors[:1], targets[:1], present[:1], 0.1).item())
+    assert anchors.grad[0].abs().sum() > 0 == anchors.grad[1:].abs().sum()
+    assert distillation_loss(anchors[2:], targets[2:], present[2:], 0.1).item() == 0
+
+
+def test_span_losses_by_hand():
+    # 0.3 to 0.7 against 0.5 to 0.7; two spans that do not meet; and padding.
+    predicted, true = T([[0.5, 0.4], [0.1, 0.2], [9.0, 9.0]]), T([[0.6, 0.2], [0.8, 0.2], [0.0, 0.0]])
+    terms = {name: term.item() for name, term in span_losses(predicted, true, T([True, True, False])).items()}
+    assert terms == pytest.approx({"centre": 0.4, "duration": 0.1, "iou": 0.75})
+
+
+def test_second_losses_by_hand():
+    logits, inside = T([[[0.0, math.log(3)], [0.0, 50.0]]]), T([[[0.0, 1.0], [0.0, 0.0]]])
+    valid = T([[[True, True], [True, False]]])
+    terms = second_losses(logits, T([[[0.2, 0.5]]]).log(), inside, valid)
+    assert terms["alone"].item() == pytest.approx(-math.log(0.5 * 0.75 * 0.5) / 3)
+    assert terms["arranged"].item() == pytest.approx(-math.log(0.8 * 0.5) / 2)
+
+
+def test_the_pair_loss_equals_a_loop():
+    torch.manual_seed(1)
+    first, second = torch.randn(5, 3), torch.randn(5, 3)
+    present, overlapping = T([True, True, False, True, True]), torch.eye(5, dtype=torch.bool)
+    overlapping[0, 3] = overlapping[3, 0] = True
+    terms = []
+    for a, b in [(first, second), (second, first)]:
+        for row in (0, 1, 3, 4):
+            rivals = [other for other in (0, 1, 3, 4) if other == row or not overlapping[row, other]]
+            scores = {other: math.exp(torch.cosine_similarity(a[row], b[other], dim=0) / 0.2) for other in rivals}
+            terms.append(-math.log(scores[row] / sum(scores.values())))
+    assert pair_loss(first, second, present, overlapping, 0.2).item() == pytest.approx(sum(terms) / 8, rel=1e-5)
