@@ -54,7 +54,7 @@ class Stage:
     @property
     def root(self) -> Path:
         """Only `index` tracks it: the other stages depend on digests, so moving the data re-runs nothing."""
-        stated = self.section("dataset.root", str | None)  # type: ignore[arg-type,var-annotated]
+        stated = self.section("dataset.root", str | None)  # type: ignore[arg-type]
         return DEMO_ROOT if stated is None else self.locate(stated)
 
     def locate(self, path: str) -> Path:

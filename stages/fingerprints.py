@@ -25,7 +25,7 @@ def fingerprint(stage: str) -> dict[str, str]:
         module = waiting.pop()
         if module not in found and (source := _source(module)) is not None:
             found[module] = hashlib.sha256(source).hexdigest()[:16]
-            waiting += [module.rpartition(".")[0], *_imports(source)]
+            waiting += [module.rpartition(".")[0], *imported_names(source)]
     return dict(sorted(found.items()))
 
 
@@ -39,7 +39,7 @@ def _source(module: str) -> bytes | None:
 
 
 @functools.cache
-def _imports(source: bytes) -> list[str]:
+def imported_names(source: bytes) -> list[str]:
     names = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):

@@ -39,5 +39,9 @@ def train(stage: Stage, folder: Path, source: Path | None, update: bool) -> Curv
     return curves
 
 
+def main(stage: Stage) -> None:
+    train_or_leave_out(stage, "grounding", functools.partial(train, stage))
+
+
 if __name__ == "__main__":
-    run_stage("train_grounding", lambda stage: train_or_leave_out(stage, "grounding", functools.partial(train, stage)))
+    run_stage("train_grounding", main)

@@ -53,7 +53,9 @@ def train(stage: Stage, folder: Path, source: Path | None, update: bool) -> Curv
     return curves
 
 
+def main(stage: Stage) -> None:
+    train_or_leave_out(stage, "recognition", functools.partial(train, stage))
+
+
 if __name__ == "__main__":
-    run_stage(
-        "train_recognition", lambda stage: train_or_leave_out(stage, "recognition", functools.partial(train, stage))
-    )
+    run_stage("train_recognition", main)

@@ -21,12 +21,26 @@ def positives(phase, last=False, ranks=FIVE, ranked=5, has_ego=True, **changes):
 
 def test_the_papers_schedule():
     assert phase_lengths(200, 5, 0.5) == [25, 25, 25, 25, 100]
-    assert [phase_at(epoch, 200, 5, 0.5).number for epoch in (0, 24, 25, 74, 75, 99, 100, 199)] == [1, 1, 2, 3, 4, 4, 5, 5]
+    assert [phase_at(epoch, 200, 5, 0.5).number for epoch in (0, 24, 25, 74, 75, 99, 100, 199)] == [
+        1,
+        1,
+        2,
+        3,
+        4,
+        4,
+        5,
+        5,
+    ]
 
 
 @pytest.mark.parametrize(
     ("total", "phases", "share", "expected"),
-    [(10, 1, 0.5, [10]), (200, 4, 0.5, [33, 33, 33, 101]), (200, 4, 0.3, [46, 46, 46, 62]), (4, 5, 0.5, [0, 0, 0, 0, 4])],
+    [
+        (10, 1, 0.5, [10]),
+        (200, 4, 0.5, [33, 33, 33, 101]),
+        (200, 4, 0.3, [46, 46, 46, 62]),
+        (4, 5, 0.5, [0, 0, 0, 0, 4]),
+    ],
 )
 def test_the_last_phase_takes_the_remainder(total, phases, share, expected):
     assert phase_lengths(total, phases, share) == expected
@@ -72,14 +86,22 @@ def test_unranked_and_lone_views():
 def test_the_worst_view_is_the_negative_unless_it_is_the_source_or_the_positive():
     positive, ranked = np.array(positives(1)), np.full(5, 5)
     assert negative_ranks(FIVE, positive, ranked, PAPER).tolist() == [4, 4, 4, 4, -1]
-    assert negative_ranks(FIVE, positive, ranked, replace(PAPER, worst_source="second_worst")).tolist() == [4, 4, 4, 4, 3]
+    assert negative_ranks(FIVE, positive, ranked, replace(PAPER, worst_source="second_worst")).tolist() == [
+        4,
+        4,
+        4,
+        4,
+        3,
+    ]
     assert negative_ranks(np.array([0, 1]), np.array([1, 0]), np.array([2, 2]), PAPER).tolist() == [-1, -1]
 
 
 def targets(corpus, view, text=None, seed=0, **changes):
     """For each second of a view: the (view, second) of its three targets, or None."""
     windows = next(even_windows(corpus, 64, exo_only=False))
-    rows = TargetChooser(corpus, text, replace(PAPER, **changes)).rows(windows, Phase(1, False), np.random.default_rng(seed))
+    rows = TargetChooser(corpus, text, replace(PAPER, **changes)).rows(
+        windows, Phase(1, False), np.random.default_rng(seed)
+    )
     return [[tuple(corpus.features[row]) if row >= 0 else None for row in second] for second in rows[view]]
 
 

@@ -38,7 +38,9 @@ def test_top_k_counts_an_unknown_class_as_a_miss():
 
 def test_a_true_span_is_claimed_once():
     assert claim_spans(np.array([[0, 4], [0, 5], [9, 12]]), np.array([[0, 5], [10, 12]]), 0.5).tolist() == [0, -1, 1]
-    assert average_precision(np.array([True, True, False]), np.array([0.1, 0.9, 0.5]), 4) == pytest.approx((1 + 2 / 3) / 4)
+    assert average_precision(np.array([True, True, False]), np.array([0.1, 0.9, 0.5]), 4) == pytest.approx(
+        (1 + 2 / 3) / 4
+    )
 
 
 def test_intervals_resample_takes_and_not_items():

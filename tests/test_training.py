@@ -20,7 +20,9 @@ PARAMS = params()
 SETTINGS = TrainingSettings(epochs=4, batch_size=4, learning_rate=0.1, weight_decay=0, warm_up_share=0.1)
 NETWORKS = {
     "paper": PARAMS.grounding.regression,
-    "authors": replace(PARAMS.grounding.regression, layers=2, span_head="linear", encoder_output="mean", position_offset=8),
+    "authors": replace(
+        PARAMS.grounding.regression, layers=2, span_head="linear", encoder_output="mean", position_offset=8
+    ),
     "dense": PARAMS.grounding.dense,
 }
 
@@ -37,7 +39,10 @@ class Line:
     def losses(self, step):
         x = torch.from_numpy(step.random().normal(size=(step.batch_size, 1))).float()
         error = (self.model(x) - 3 * x).square().mean()
-        return {"error": error * (np.nan if step.number == self.poisoned_step else 1), "ignored": self.model.weight.sum()}
+        return {
+            "error": error * (np.nan if step.number == self.poisoned_step else 1),
+            "ignored": self.model.weight.sum(),
+        }
 
 
 def test_the_loop_learns_and_one_seed_gives_one_result():
@@ -67,12 +72,16 @@ def test_a_loss_that_is_not_finite_stops_training_before_it_spoils_the_weights()
 
 
 def test_the_rate_warms_up_and_then_falls():
-    assert [rate_share(step, 6, 1 / 3) for step in range(6)] == pytest.approx([0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4)
+    assert [rate_share(step, 6, 1 / 3) for step in range(6)] == pytest.approx(
+        [0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4
+    )
 
 
 def grounder(name, head=None):
     torch.manual_seed(0)
-    shape = GrounderShape(video_dim=6, text_dim=6, chunk_seconds=16, shared_space=True, known_steps=2, distillation_head=head)
+    shape = GrounderShape(
+        video_dim=6, text_dim=6, chunk_seconds=16, shared_space=True, known_steps=2, distillation_head=head
+    )
     return Grounder(shape, NETWORKS[name]).eval()
 
 
@@ -110,7 +119,9 @@ def test_at_the_papers_sizes_the_model_has_about_88_million_weights():
         video_dim=4096, text_dim=4096, chunk_seconds=64, shared_space=True, known_steps=0, distillation_head="linear"
     )
     with torch.device("meta"):
-        assert sum(parameter.numel() for parameter in Grounder(shape, settings).parameters()) == pytest.approx(88e6, rel=0.02)
+        assert sum(parameter.numel() for parameter in Grounder(shape, settings).parameters()) == pytest.approx(
+            88e6, rel=0.02
+        )
 
 
 @pytest.mark.parametrize("seconds", [1, 16, 17, 300])

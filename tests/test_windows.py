@@ -23,7 +23,9 @@ def test_ranks_close_up_around_a_view_without_features(tmp_path):
     assert corpus.rank_of.tolist() == corpus.view_at.tolist() == [[0, 2, 1, -1]] * 2
 
 
-@pytest.mark.parametrize(("seconds", "lengths"), [(1, [1]), (10, [10]), (64, [64]), (65, [32, 33]), (130, [43, 44, 43])])
+@pytest.mark.parametrize(
+    ("seconds", "lengths"), [(1, [1]), (10, [10]), (64, [64]), (65, [32, 33]), (130, [43, 44, 43])]
+)
 def test_every_second_is_in_exactly_one_scored_window(tmp_path, seconds, lengths):
     [windows] = even_windows(tagged_corpus(tmp_path, ["ego", "a"], seconds, [(0, seconds, "x")]), 64)
     assert windows.lengths.tolist() == lengths

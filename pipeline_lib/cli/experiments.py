@@ -56,7 +56,9 @@ class Experiments:
         tables = []
         for name in (self._name(run, seed) for seed in self._seeds):
             try:
-                tables.append(pq.read_table(pa.BufferReader(dvc.api.read(f"data/{path}", rev=name, mode="rb"))))
+                copy = pa.BufferOutputStream()  # Arrow's own memory; see open_native
+                copy.write(dvc.api.read(f"data/{path}", rev=name, mode="rb"))
+                tables.append(pq.read_table(copy.getvalue()))
             except (DvcException, FileNotFoundError) as error:
                 remedy = "Its data/results/problems.parquet says why; after `dvc gc`, use `dvc exp remove` on it."
                 raise InputError(name, f"this experiment has no data/{path}", remedy) from error
@@ -86,7 +88,8 @@ class Experiments:
         command = [sys.executable, "-m", "dvc", "--wait-for-lock", *arguments]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
         if done.returncode:
-            log.error("%s", done.stderr[-3000:].strip())
+            lines = [line for line in done.stderr.splitlines() if not line.startswith("WARNING: No file hash")]
+            log.error("%s", "\n".join(lines[-25:]))
             raise InputError(
                 f"dvc {' '.join(arguments[:5])}", "it failed as shown above", "Mend that, and run this again."
             )

@@ -40,7 +40,7 @@ class _Seconds:
 
 def _labelled_seconds(corpus: Corpus, encoder: ClipEncoder | None, device: torch.device) -> _Seconds:
     parts = [np.zeros((3, 0), int)]
-    for take in np.flatnonzero((corpus.step_label >= 0).any(axis=1)):
+    for take in np.flatnonzero((corpus.step_label >= 0).any(axis=1)).tolist():
         steps = [
             (corpus.moments_within(take, *span), label)
             for span, label in zip(corpus.step_span[take], corpus.step_label[take], strict=True)

@@ -29,8 +29,8 @@ def rank_takes(
     `geometry_first`, only where the rule has no moving point to go by.
     """
     views_by_take = defaultdict(list)
-    for view in catalog.views:
-        views_by_take[view.take].append(view)
+    for each in catalog.views:
+        views_by_take[each.take].append(each)
     parts, problems, listed = [RANKINGS.empty_table()], [], []
     for take in catalog.takes:
         views = sorted(views_by_take[take.take], key=lambda view: not view.is_ego)

@@ -68,7 +68,7 @@ def lay_out(random: np.random.Generator, props: list[str]) -> list[Shape]:
     """Idle objects and cartons for one take. They stay put, so that a missing one gives no step away."""
     spots = [(0.56, 0.36), (-0.56, 0.36), (0.56, -0.36), (0.25, -0.38), (-0.25, 0.38), (0.0, 0.0)]
     spots += [(0.5, _BENCH_Y + 0.15), (-0.5, _BENCH_Y + 0.15), (0.52, _BENCH_Y - 0.15)]
-    carton = [box((0, 0, 0.15), (0.16, 0.2, 0.3), muted_colour(random, 0.5))]
+    carton: list[Shape] = [box((0, 0, 0.15), (0.16, 0.2, 0.3), muted_colour(random, 0.5))]
     things = [*(PROPS[name] for name in props), carton, carton]
     return [
         part.moved(turn(2, angle), np.array([x, y, TABLE_HEIGHT]))

@@ -24,13 +24,18 @@ def to_table(rows: Iterable[Any], schema: pa.Schema) -> pa.Table:
 
 def write_table(path: Path, rows: pa.Table | Iterable[Any], schema: pa.Schema) -> None:
     table = rows.select(schema.names).cast(schema) if isinstance(rows, pa.Table) else to_table(rows, schema)
-    with atomic_path(path) as partial, partial.open("wb") as file:
+    with atomic_path(path) as partial, pa.OSFile(str(partial), "wb") as file:
         pq.write_table(table.replace_schema_metadata(schema.metadata), file, compression="zstd")
+
+
+def open_native(path: Path) -> pa.NativeFile:
+    """Give Arrow this, and never a Python file: its threads may let go of one while Python exits, which aborts."""
+    return pa.OSFile(str(path))
 
 
 def read_table(path: Path, schema: pa.Schema) -> pa.Table:
     try:
-        with path.open("rb") as file:
+        with open_native(path) as file:
             table = pq.ParquetFile(file).read()
     except (OSError, pa.ArrowInvalid) as error:
         raise InputError(path, "it is missing or damaged", "Run `dvc repro` to write it.") from error

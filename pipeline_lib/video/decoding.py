@@ -38,7 +38,8 @@ def shown_frames(
 
     previous, stamp, gap, concealed = None, 0, 0, 0
     for frame in _decode(path, container, stream, is_needed, notes):
-        claimed = frame.best_effort_timestamp
+        # AVI stores no display times, and FFmpeg's guesses at them are wrong around B-frames.
+        claimed = frame.dts if container.format.name == "avi" else frame.best_effort_timestamp
         if previous is None:
             origin = stamp = claimed or 0
         else:

@@ -10,7 +10,7 @@ from pipeline_lib.video.clock import row_count
 from pipeline_lib.video.container import open_video
 from pipeline_lib.video.picture import Converter, Framing
 
-_ROUNDING_SECONDS = 1e-3  # decord keeps its timestamps in float32
+_ROUNDING = 1 + 2e-7  # decord keeps its timestamps in float32
 
 
 def sample_with_decord(
@@ -23,12 +23,13 @@ def sample_with_decord(
     reader = decord.VideoReader(str(path.absolute()), num_threads=1)
     spans = reader.get_frame_timestamp(np.arange(len(reader))).astype(np.float64)
     spans -= spans[0, 0]
-    rows = row_count(spans[-1, 1] - _ROUNDING_SECONDS)
+    rows = row_count(spans[-1, 1] / _ROUNDING)
     instants = (np.arange(rows * per_second) + 0.5) / per_second
     convert, position = None, 0
-    for index in np.searchsorted(spans[:, 0], instants + _ROUNDING_SECONDS, side="right") - 1:
-        if index >= position:  # else the frame before is still on screen
+    for index in np.searchsorted(spans[:, 0], instants * _ROUNDING, side="right") - 1:
+        if index > position:
             reader.skip_frames(index - position)
+        if index >= position:  # else the frame before is still on screen
             frame = VideoFrame.from_ndarray(reader.next().asnumpy(), format="rgb24")
             position = index + 1
         convert = convert or Converter(frame, pixel_aspect, framing)

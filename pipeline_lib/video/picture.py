@@ -31,16 +31,16 @@ class Converter:
         self._quarter_turns, self._mirrored = _orientation(first)
         self._framing = framing
         self._reformatter = VideoReformatter()
-        sideways = self._quarter_turns % 2 == 1
-        order = slice(None, None, -1 if sideways else 1)
-        self._size = framing.size or (first.width, first.height)[order]
-        width, height = self._size
+        order = -1 if self._quarter_turns % 2 else 1  # sideways, width and height change places
+        stored, shown = [first.width, first.height], [first.width * pixel_aspect, first.height]
+        width, height = framing.size or stored[::order]
+        self._size = (width, height)
         if framing.size and framing.fit != "stretch":
-            shown_width, shown_height = (first.width * pixel_aspect, first.height)[order]
+            shown_width, shown_height = shown[::order]
             scales = (width / shown_width, height / shown_height)
             scale = min(scales) if framing.fit == "pad" else max(scales) / framing.crop_share
             width, height = max(1, round(shown_width * scale)), max(1, round(shown_height * scale))
-        self._stored_size = (width, height)[order]
+        self._stored_size = [width, height][::order]
 
     def __call__(self, frame: VideoFrame) -> np.ndarray:
         width, height = self._stored_size

@@ -37,7 +37,8 @@ def step_list(spans, take="t"):
 def tagged_corpus(folder, cameras, seconds, spans=(), orders=None, offsets=None):
     """One take, `t`, in which a row's features are (its view, its own second)."""
     features = {
-        ("t", camera): np.column_stack([np.full(seconds, view), np.arange(seconds)]) for view, camera in enumerate(cameras)
+        ("t", camera): np.column_stack([np.full(seconds, view), np.arange(seconds)])
+        for view, camera in enumerate(cameras)
     }
     write_shards(folder, features, offsets)
     return load_corpus(folder, ["t"], step_list(spans), ranking_table(orders or [cameras] * seconds))

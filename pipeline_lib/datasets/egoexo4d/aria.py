@@ -16,6 +16,7 @@ from pipeline_lib.geometry.poses import from_quaternions
 from pipeline_lib.geometry.scene import Lens, lens_from
 from pipeline_lib.geometry.tracks import blend_poses, neighbours
 from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.storage.tables import open_native
 
 FRAMES_PER_SECOND = 30
 
@@ -115,7 +116,7 @@ def _timesync_column(path: Path, aria: str, modified: int) -> np.ndarray:
 def _read_columns(path: Path, numbers: Sequence[str], texts: Sequence[str] = ()) -> pa.Table:
     types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(texts, pa.string())
     try:
-        with path.open("rb") as file:
+        with open_native(path) as file:
             return csv.read_csv(
                 file,
                 read_options=csv.ReadOptions(use_threads=False),

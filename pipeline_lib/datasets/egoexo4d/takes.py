@@ -177,7 +177,7 @@ class _TakeReader:
                 kind=kind,
                 path=path,
                 camera=self._ego,
-                first_row=int(first_row) if kind == "timesync" else None,
+                first_row=int(first_row) if kind == "timesync" and first_row is not None else None,
             )
             for kind, candidates in places.items()
             if (kind != "timesync" or first_row is not None) and (path := self._first_present(*candidates))

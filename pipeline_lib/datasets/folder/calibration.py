@@ -101,16 +101,14 @@ def match_cameras(path: Path, calibrated: list[CalibratedCamera], cameras: list[
         entries = [entry for entry in entries if all(entry is not used for used in matched.values())]
         videos = [video for video in videos if video not in matched]
     # Cameras 0 to 3 against videos 1 to 4 would match three of them, each to its neighbour.
-    shifted = any(_shifted_by_one([entry.name for entry in calibrated], cameras, step) for step in (-1, 1))
-    if cameras and (not matched or (entries and videos and shifted)):
+    offered = _numbers([entry.name for entry in calibrated])
+    shifted = _numbers(videos) and any({number + step for number in _numbers(cameras)} <= offered for step in (-1, 1))
+    if cameras and (not matched or shifted):
         names = ", ".join(entry.name for entry in calibrated)
         raise InputError(path, f"its cameras ({names}) do not match the videos ({', '.join(cameras)})", remedy)
     return matched
 
 
-def _shifted_by_one(names: list[str], cameras: list[str], step: int) -> bool:
-    def numbers(texts: list[str]) -> set[int]:
-        digits = ([part for part in name_parts(text) if part.isdigit()] for text in texts)
-        return {int(parts[-1]) for parts in digits if parts}
-
-    return bool(numbers(cameras)) and {number + step for number in numbers(cameras)} <= numbers(names)
+def _numbers(names: list[str]) -> set[int]:
+    digits = ([part for part in name_parts(name) if part.isdigit()] for name in names)
+    return {int(parts[-1]) for parts in digits if parts}

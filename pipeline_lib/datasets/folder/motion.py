@@ -14,7 +14,7 @@ from pipeline_lib.runtime.errors import InputError
 
 def read_tum(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Sorted times, and world_from_camera in the file's units. Lines where tracking was lost are gaps."""
-    rows = []
+    rows: list[np.ndarray] = []
     for line, content in enumerate(read_text(path).split("\n"), 1):
         content = content.partition("#")[0].strip()
         cells = re.split(r"[\s;]+", content)

@@ -33,7 +33,7 @@ def read_rig(
     fixed = {name: entry.world_from_camera for name, entry in calibrated.items() if entry.world_from_camera is not None}
 
     units: str = settings.units
-    positions = np.array([pose[:, 3] for pose in fixed.values()] or [[0.0, 0.0, 0.0]])
+    positions = np.array([pose[:, 3] for pose in fixed.values()] or [np.zeros(3)])
     if units == "auto":
         units = guess_units(positions)
         if fixed:

@@ -60,7 +60,8 @@ def measure_alignment(
                 anchor, present = anchors[index, kept], rows[index, kept] >= 0
                 targets = corpus.features[rows[index, kept]].astype(np.float32)
                 cosines = (unit(targets) * unit(anchor)[:, None]).sum(axis=2)
-                loss = distillation_loss(*map(torch.from_numpy, (anchor, targets, present)), _MEASURE.temperature)
+                tensors = [torch.from_numpy(array) for array in (anchor, targets, present)]
+                loss = distillation_loss(tensors[0], tensors[1], tensors[2], _MEASURE.temperature)
                 start = float(windows.start[index])
                 items.append(
                     reported.describe(windows.take[index], windows.view[index], start, start + windows.lengths[index])

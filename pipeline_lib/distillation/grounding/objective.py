@@ -101,8 +101,8 @@ class GroundingObjective:
         labels, present = np.hstack([windows.distinct_labels(), others]), windows.labels.shape[1]
         inputs = model.inputs(self._corpus, self._text, windows, labels)
         logits, video = model.network(inputs)
-        inside = np.pad(windows.inside_namesakes(), [(0, 0), (0, absent_steps), (0, 0)])
-        inside, asked = upload(inside.astype(np.float32), model.device), upload(labels >= 0, model.device)
+        padded = np.pad(windows.inside_namesakes(), [(0, 0), (0, absent_steps), (0, 0)])
+        inside, asked = upload(padded.astype(np.float32), model.device), upload(labels >= 0, model.device)
         own = inputs._replace(text=inputs.text[:, :present], text_valid=inputs.text_valid[:, :present])
         assert isinstance(model.network, DenseNetwork)
         arranged = model.network.arrange(logits[:, :present], own)

@@ -45,7 +45,7 @@ class TargetChooser:
         """Equation 5: a second of the same view, from the step least like this one, and never its own step."""
         inside = windows.inside_steps()  # (batch, queries, seconds)
         own = windows.inside_namesakes().swapaxes(1, 2)
-        allowed = inside.any(axis=2)[:, None] & ~own
+        allowed = inside.swapaxes(1, 2).any(axis=1, keepdims=True) & ~own
         if self.text is None:
             likeness = random.random(allowed.shape)
         else:  # a second's own length does not change which step is least like it

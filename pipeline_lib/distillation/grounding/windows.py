@@ -92,10 +92,13 @@ def even_windows(corpus: Corpus, chunk_seconds: int, *, exo_only: bool = True) -
         bounds += [(take, view, start, end - start) for start, end in itertools.pairwise(edges)]
     for index in range(0, len(bounds), _WINDOWS_AT_ONCE):
         part = np.array(bounds[index : index + _WINDOWS_AT_ONCE])
-        speed = np.ones(len(part))
-        part = part[(cut_windows(corpus, *part.T, speed).labels >= 0).any(axis=1)]
-        if len(part):
-            yield cut_windows(corpus, *part.T, speed[: len(part)])
+        if len(part := part[(_unstretched(corpus, part).labels >= 0).any(axis=1)]):
+            yield _unstretched(corpus, part)
+
+
+def _unstretched(corpus: Corpus, bounds: np.ndarray) -> Windows:
+    take, view, start, length = bounds.T
+    return cut_windows(corpus, take, view, start, length, np.ones(len(bounds)))
 
 
 class WindowSampler:

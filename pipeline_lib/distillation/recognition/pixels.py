@@ -59,7 +59,7 @@ class PixelSource:
             "Frames for TimeSformer need %s in the store; %s is free.", sized(needed), sized(self.store.free_bytes())
         )
         jobs = [DecodeJob(self.root / view.path, 1, Framing((side, side)), "pyav") for view in missing.values()]
-        paths, stacks = list(missing), {}
+        paths, stacks = list(missing), dict[int, list[np.ndarray]]()
         events = run_in_workers(
             decode, jobs, workers=self.machine.worker_count, stall_seconds=self.machine.stall_seconds
         )

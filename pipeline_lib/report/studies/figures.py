@@ -20,7 +20,9 @@ def draw_tsne(sample: pa.Table, path: Path) -> None:
     figure = Figure(figsize=(6, 4.5), layout="constrained")
     axes = figure.subplots()
     for role, (colour, marker) in _ROLES.items():
-        axes.scatter(*points[roles == role].T, s=18, color=colour, marker=marker, label=role, alpha=0.8)
+        axes.scatter(
+            points[roles == role, 0], points[roles == role, 1], s=18, color=colour, marker=marker, label=role, alpha=0.8
+        )
     axes.set_title(f"t-SNE of one window of {sample['take'][0]}/{sample['camera'][0]}", parse_math=False)
     axes.set(xticks=[], yticks=[])
     axes.legend()

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import pipeline_lib
+from stages.fingerprints import imported_names
+
+LAYERS = [
+    ["runtime"],
+    ["storage", "geometry", "metrics"],
+    ["video"],
+    ["datasets", "simulation"],
+    ["ranking", "features", "language"],
+    ["training"],
+    ["evaluation"],
+    ["distillation"],
+    ["report"],
+    ["cli"],
+]
+
+
+def test_a_package_imports_only_from_the_layers_above_it():
+    level = {package: number for number, packages in enumerate(LAYERS) for package in packages}
+    root = Path(pipeline_lib.__file__).parent
+    for path in root.glob("*/**/*.py"):
+        own = path.relative_to(root).parts[0]
+        for top, *rest in (name.split(".") for name in imported_names(path.read_bytes())):
+            assert top != "stages", path
+            if top == "pipeline_lib" and rest and rest[0] != own:
+                assert level[rest[0]] < level[own], f"{path} imports {rest[0]}"

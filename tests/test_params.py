@@ -1,0 +1,68 @@
+import re
+
+import pytest
+
+from pipeline_lib.cli.templates import load_preset, template_path
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.sections import load_yaml
+from stages.params import check_params
+from tests.builders.settings import params
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"curriculum": {"phase": 5}}, "curriculum.phase is not a parameter (did you mean phases?)"),
+        ({"curiculum": {}}, "curiculum is not a parameter (did you mean curriculum?)"),
+        ({"curriculum": {"phases": 0}}, "curriculum is inconsistent: phases must be auto, or 1 or more"),
+        ({"curriculum": {"phases": "many"}}, 'curriculum.phases is "many"'),
+        ({"curriculum": {"phases": True}}, "curriculum.phases is true"),
+        ({"curriculum": {"final_share": 1.5}}, "curriculum.final_share is 1.5, but should be less than or equal to 1"),
+        ({"curriculum": {"weight": float("nan")}}, "curriculum.weight is NaN"),
+        ({"grounding": {"dense": {"training": {"epochs": 0}}}}, "grounding.dense.training.epochs is 0"),
+        ({"grounding": {"regression": {"heads": 5}}}, "width (64) must be a multiple of heads (5)"),
+        ({"features": {"pooling": "average"}}, 'features.pooling is "average", but should be'),
+        ({"features": {"size": [224]}}, "features.size has too few values"),
+        (
+            {"dataset": {"only": {"takes": [7]}}},
+            "dataset.only.takes is 7, but should be a valid string (put it in quotes)",
+        ),
+        ({"dataset": {"features": {"source": "files"}}}, "needs rows_per_second"),
+        ({"machine": {"device": "gpu"}}, "device must be auto, cpu"),
+        ({"simulate": {"exo_height": 100}}, "simulate.exo_height is 100"),
+    ],
+)
+def test_a_wrong_parameter_is_refused_by_name(changes, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        params(**changes)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("  final_share:", "  # final_share:", "curriculum.final_share is missing"),
+        ("format_version: 1", "format_version: 2", "format version 2"),
+        ("  phases: 4", "  phases: 4\n  phases: 5", "not valid YAML"),
+    ],
+)
+def test_a_wrong_file_is_refused(tmp_path, monkeypatch, old, new, message):
+    (tmp_path / "params.yaml").write_text(template_path("params.yaml").read_text().replace(old, new))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        check_params()
+
+
+def test_numbers_are_read_as_dvc_reads_them(tmp_path):
+    (tmp_path / "a.yaml").write_bytes("rate: 1e-4\r\n".encode("utf-8-sig"))
+    assert load_yaml(tmp_path / "a.yaml") == {"rate": 0.0001}
+
+
+def test_the_presets_are_valid_and_egoexo4d_has_the_papers_sizes():
+    assert params(**load_preset("rig")).curriculum.phases == "auto"
+    full = params(**load_preset("egoexo4d"))
+    assert (full.grounding.regression.layers, full.grounding.regression.training.epochs, full.curriculum.phases) == (
+        6,
+        200,
+        5,
+    )
+    assert full.caption.max_model_clips is None

@@ -1,0 +1,155 @@
+"""`dvc repro` on a tiny demo. The tests share one workspace, and those that change it come last."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pipeline_lib.cli.templates import template_path
+from pipeline_lib.runtime.sections import load_yaml
+from stages.fingerprints import fingerprint
+from tests.builders.workspace import REPOSITORY, Workspace
+
+AFTER_GROUNDING = {"evaluate@grounding", "report"}
+UNTRACKED = {"machine", "dataset.root"}  # neither can change a result that the digests do not show
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory, tiny):
+    workspace = Workspace(tmp_path_factory.mktemp("pipeline") / "a work space", tiny)
+    workspace.set(models={"grounding": {"dense_distilled": True}})
+    workspace.copy_code()
+    workspace.spy_log = workspace.folder.parent / "spy.jsonl"
+    workspace.dvc("repro", PYTHONPATH=str(REPOSITORY / "tests/spy"), SPY_LOG=str(workspace.spy_log))
+    return workspace
+
+
+def test_every_model_is_scored_beside_its_controls_on_the_same_items(workspace):
+    scores = workspace.scores()
+    for task, metric, models in [
+        ("grounding", "mean_recall", ["prior", "similarity", "plain", "distilled", "dense", "dense_distilled"]),
+        ("recognition", "top1", ["majority", "plain", "vi_encoder", "ranked"]),
+    ]:
+        counts = [
+            [scores[task, model, subset, metric]["count"] for subset in ("all", "best", "middle", "worst")]
+            for model in models
+        ]
+        assert counts == [counts[0]] * len(models) and counts[0][0] == sum(counts[0][1:])
+    assert {("detection", "dense"), ("detection", "prior"), ("ranking", "visibility")} <= {key[:2] for key in scores}
+    assert all(
+        0 <= row["value"] <= 1 and (row["low"] is None or row["low"] <= row["value"] <= row["high"])
+        for row in scores.values()
+    )
+
+
+def test_dvc_shows_metrics_and_plots(workspace):
+    shown = json.loads(workspace.run("dvc", "metrics", "show", "--json").stdout)[""]["data"][
+        "data/results/metrics.json"
+    ]
+    expected = workspace.scores()["grounding", "distilled", "all", "mean_recall"]["value"]
+    assert shown["data"]["grounding"]["distilled"]["mean_recall"] == round(expected, 3)
+    assert "errors" not in (plots := json.loads(workspace.run("dvc", "plots", "show", "--json").stdout))
+    assert len(plots["data"]) == 4
+
+
+def test_each_stage_declares_the_code_parameters_and_files_that_it_uses(workspace):
+    stages = {stage["cmd"]: stage for stage in load_yaml(workspace.folder / "dvc.lock")["stages"].values()}
+    records = [json.loads(line) for line in workspace.spy_log.read_text().splitlines()]
+    assert {record["command"] for record in records} == set(stages)
+    for record in records:
+        stage, name = stages[record["command"]], record["modules"][0].removeprefix("stages.")
+        if name in ("simulate", "index"):  # index always runs, and simulate has a test of its own
+            continue
+        deps = [dep["path"] for dep in stage["deps"]]
+        assert f"data/code/{name}.json" in deps
+        assert set(record["modules"]) <= set(json.loads((workspace.folder / f"data/code/{name}.json").read_text())), (
+            name
+        )
+
+        declared, used = set(stage.get("params", {}).get("params.yaml", {})), set(record["params"]) - UNTRACKED
+        # align reads `pretraining` only for input: vi_encoder.
+        assert used == declared - ({"pretraining"} if name == "align" else set()), name
+        allowed = [*deps, *(out["path"] for out in stage["outs"]), "data/simulation/recordings"]
+        for path in (Path(path) for path in record["read"] if path.startswith("data/")):
+            assert any(path.is_relative_to(folder) for folder in allowed), f"{name} reads {path}"
+        assert ("data/simulation/visibility.parquet" in record["read"]) == (name == "evaluate_ranking")
+
+
+def test_simulate_declares_the_code_that_draws():
+    deps = load_yaml(template_path("dvc.yaml"))["stages"]["simulate"]["deps"]
+    plumbing = ("pipeline_lib.runtime", "pipeline_lib.storage", "pipeline_lib.video", "stages")
+    for module in fingerprint("simulate"):
+        path = Path(*module.split("."))
+        if not ((REPOSITORY / path).is_dir() or module.startswith(plumbing) or module.endswith(".settings")):
+            assert any(path.with_suffix(".py").is_relative_to(dep) for dep in deps), module
+
+
+def test_a_second_run_runs_nothing_but_index(workspace):
+    assert workspace.dvc("repro")[0] == {"index"}
+
+
+def test_a_misspelt_key_stops_the_run_before_any_work(workspace):
+    params = workspace.folder / "params.yaml"
+    original = params.read_text()
+    params.write_text(original.replace("final_share:", "final_shar:"))
+    done = workspace.run("dvc", "repro", check=False)
+    params.write_text(original)
+    assert done.returncode and "curriculum.final_shar is not a parameter" in done.stderr
+    assert done.stdout.count("Running stage") == 1 and "Traceback" not in done.stderr
+
+
+def test_an_experiment_reruns_only_the_training_that_reads_its_parameter(workspace):
+    ran, _ = workspace.dvc("exp", "run", "--temp", "-S", "curriculum.phases=5")
+    assert ran == {"index", "train_grounding@distilled", "train_grounding@dense_distilled", *AFTER_GROUNDING}
+
+
+def test_a_model_folder_grounds_a_video_by_itself(workspace, tmp_path):
+    model = shutil.copytree(workspace.folder / "data/models/grounding/dense", tmp_path / "model")
+    video = next(workspace.folder.glob("data/simulation/recordings/takes/val_00*/*/cam01.mp4"))
+    text = workspace.run(
+        "crossview", "ground", str(video), "Drink from the mug", "Juggle", "--model", str(model)
+    ).stdout
+    assert (
+        text.split()[:4] == ["start", "end", "confidence", "step"] and "Drink from the mug" in text and "Juggle" in text
+    )
+
+
+def test_a_study_runs_its_experiments_once_and_pairs_them(workspace):
+    first = workspace.run("crossview", "study", "alignment", "steps", "--seeds", "1")
+    assert "1 experiment to run" in first.stderr and "Simulated data" in first.stdout
+    assert all((workspace.folder / f"studies/steps.{suffix}").stat().st_size for suffix in ("md", "csv", "tex", "png"))
+    again = workspace.run("crossview", "study", "environments", "--seeds", "1", "--format", "csv")
+    assert "0 experiments to run, 1 done before" in again.stderr
+    rows = {
+        line.split(",")[0]: float(line.split(",")[3])
+        for line in again.stdout.splitlines()
+        if "seen: all,mean_iou" in line
+    }
+    scores = workspace.scores()
+    assert rows["plain"] == pytest.approx(scores["grounding", "plain", "seen", "mean_iou"]["value"], abs=1e-4)
+    assert rows["distilled minus plain"] == pytest.approx(rows["distilled"] - rows["plain"], abs=2e-4)
+
+
+def test_editing_a_loss_reruns_training_and_not_extraction(workspace):
+    losses = workspace.folder / "pipeline_lib/distillation/losses.py"
+    losses.write_text(losses.read_text().replace("both / 2", "both / 3"))
+    ran, _ = workspace.dvc("repro", "features", "rank", "embed_text", "train_recognition@vi_encoder")
+    assert ran == {"index", "train_recognition@vi_encoder"}
+
+
+def test_a_new_take_costs_one_take(workspace):
+    workspace.set(simulate={"val_takes": 3})
+    assert "Features: 5 views to make, 25 in the store" in workspace.dvc("repro", "features")[1]
+
+
+def test_moving_the_data_reruns_nothing_and_editing_a_calibration_reranks(workspace, tmp_path):
+    root = shutil.copytree(workspace.folder / "data/simulation/recordings", tmp_path / "moved data")
+    workspace.dvc("repro", "rank")
+    workspace.set(dataset={"root": str(root)})
+    assert workspace.dvc("repro", "features", "rank")[0] == {"simulate", "index"}
+    before = (workspace.folder / "data/rankings/training.parquet").read_bytes()
+    path = next(root.glob("annotations/ego_pose/val/camera_pose/*.json"))
+    path.write_text(path.read_text().replace("cam01", "swap").replace("cam02", "cam01").replace("swap", "cam02"))
+    assert workspace.dvc("repro", "features", "rank")[0] == {"index", "rank"}
+    assert (workspace.folder / "data/rankings/training.parquet").read_bytes() != before

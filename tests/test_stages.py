@@ -1,0 +1,205 @@
+"""Stages on data sets that lack something, run in this process for speed."""
+
+import importlib
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from pipeline_lib.report.merging import merge_problems
+from pipeline_lib.runtime.progress import log
+from stages.context import run_stage
+from tests.builders.videos import write_numbered
+from tests.builders.workspace import Workspace
+
+PREPARE = ["simulate", "index", "features", "rank", "embed_steps", "align"]
+GROUNDING = ["train_grounding@plain", "train_grounding@distilled", "train_grounding@dense", "evaluate_grounding"]
+RECOGNITION = [
+    "train_recognition@plain",
+    "train_recognition@vi_encoder",
+    "train_recognition@ranked",
+    "evaluate_recognition",
+]
+LEARNING = {"epochs": 40, "batch_size": 16}
+
+
+@pytest.fixture
+def run(monkeypatch):
+    monkeypatch.setattr(log, "handlers", [])  # a stage sets the logger up for a terminal
+    monkeypatch.setattr(log, "propagate", True)
+
+    def run(workspace, *names):
+        monkeypatch.chdir(workspace.folder)
+        for name in names:
+            module, *variant = name.split("@")
+            monkeypatch.setattr(sys, "argv", [module, *variant])
+            run_stage(module.replace("evaluate_", "evaluate@"), importlib.import_module(f"stages.{module}").main)
+        return "\n".join(row["problem"] for row in merge_problems(workspace.folder / "data/problems"))
+
+    return run
+
+
+def feature_set(root, labels=("cut", "stir", "pour"), cameras=("head", "a", "b"), takes=8, seed=0):
+    """Ready-made features that show the step through noise. Takes last under 30 s, and their steps are in any order."""
+    random, steps = np.random.default_rng(seed), ["take,start,end,label"]
+    for take in range(takes):
+        order, lengths = random.permutation(len(labels)), random.integers(4, 10, len(labels))
+        steps += [
+            f"t{take},{end - n},{end},{labels[step]}"
+            for step, n, end in zip(order, lengths, lengths.cumsum(), strict=True)
+        ]
+        (root / f"t{take}").mkdir(parents=True)
+        for camera in cameras:
+            np.save(
+                root / f"t{take}/{camera}.npy",
+                np.eye(6)[order.repeat(lengths)] + random.normal(0, 0.2, (lengths.sum(), 6)),
+            )
+    (root / "steps.csv").write_text("\n".join(steps))
+    (root / "takes.csv").write_text(
+        "take,split\n" + "".join(f"t{n},{'val' if n < 3 else 'train'}\n" for n in range(takes))
+    )
+    np.savez(root / "text.npz", **dict(zip(labels, np.eye(6), strict=False)))
+    return root
+
+
+def on_features(folder, tiny, root, ego="head"):
+    workspace = Workspace(folder, tiny, root)
+    workspace.set(
+        dataset={"features": {"rows_per_second": 1, "step_text": "text.npz"}, "ego_camera": ego},
+        align={"training": LEARNING},
+        grounding={"dense": {"training": LEARNING}},
+        recognition={"training": LEARNING | {"learning_rate": 0.01}},
+    )
+    return workspace
+
+
+def value(workspace, task, model):
+    metric = {"grounding": "mean_recall", "recognition": "top1"}[task]
+    return workspace.scores(f"evaluation/{task}/scores.parquet")[task, model, "all", metric]["value"]
+
+
+def models_scored(workspace, task):
+    return {key[1] for key in workspace.scores(f"evaluation/{task}/scores.parquet")}
+
+
+def test_models_learn_from_short_takes_and_transfer_to_another_data_set(tmp_path, tiny, run):
+    source = on_features(tmp_path / "source", tiny, feature_set(tmp_path / "one"))
+    run(source, *PREPARE, *GROUNDING, *RECOGNITION)
+    assert value(source, "grounding", "dense") > 0.85 > 0.6 > value(source, "grounding", "prior")
+    assert min(value(source, "recognition", model) for model in ("plain", "vi_encoder", "ranked")) > 0.9
+    assert value(source, "recognition", "majority") == pytest.approx(1 / 3)
+    assert {key[2] for key in source.scores("evaluation/grounding/scores.parquet")} == {"all"}  # no poses, no best view
+
+    target = on_features(
+        tmp_path / "target", tiny, feature_set(tmp_path / "two", ("cut", "stir", "pour", "wipe"), seed=1)
+    )
+    target.set(transfer={"models": str(source.folder / "data/models")})
+    assert "lacks 1 class name" in run(target, *PREPARE, *GROUNDING, *RECOGNITION)
+    weights = "data/models/grounding/dense/weights.safetensors"
+    assert (target.folder / weights).read_bytes() == (source.folder / weights).read_bytes()
+    assert 0.65 < value(target, "recognition", "plain") <= 0.75
+    target.set(transfer={"fine_tune": True})
+    run(target, *GROUNDING, *RECOGNITION)
+    assert (target.folder / weights).read_bytes() != (source.folder / weights).read_bytes()
+    assert value(target, "recognition", "plain") > 0.9
+
+    target.set(features={"frames_per_second": 2})
+    with pytest.raises(SystemExit, match="trained on features with frames_per_second 1, not 2"):
+        run(target, "features", "align")
+
+
+def test_reported_takes_never_touch_a_model(tmp_path, tiny, run):
+    root, weights = feature_set(tmp_path / "root"), []
+    for name in ("before", "after"):
+        workspace = Workspace(tmp_path / name, tiny, root)
+        workspace.set(dataset={"features": {"rows_per_second": 1, "step_text": "text.npz"}, "ego_camera": "head"})
+        run(workspace, *PREPARE, *GROUNDING[1:3], RECOGNITION[2])
+        weights.append([path.read_bytes() for path in sorted(workspace.folder.glob("data/models/**/*.safetensors"))])
+        for path in root.glob("t[012]/*.npy"):
+            np.save(path, 5 - np.load(path))
+    assert len(weights[0]) == 6 and weights[0] == weights[1]
+
+
+def test_a_rig_without_an_ego_still_trains(tmp_path, tiny, run):
+    workspace = on_features(tmp_path / "w", tiny, feature_set(tmp_path / "root"), ego=None)
+    assert "vi_encoder is left out: no training take has an ego" in run(workspace, *PREPARE, *GROUNDING, *RECOGNITION)
+    assert "distilled" in models_scored(workspace, "grounding")
+    assert models_scored(workspace, "recognition") == {"majority", "plain", "ranked"}
+
+
+def test_with_one_view_nothing_is_distilled(tmp_path, tiny, run):
+    workspace = on_features(tmp_path / "w", tiny, feature_set(tmp_path / "root", cameras=["a"]), ego=None)
+    assert "distilled is left out" in run(workspace, *PREPARE, *GROUNDING, *RECOGNITION)
+    assert models_scored(workspace, "grounding") == {"prior", "similarity", "plain", "dense"}
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_without_align_similarity_is_scored_only_in_a_shared_space(tmp_path, tiny, run, shared):
+    workspace = on_features(tmp_path / "w", tiny, feature_set(tmp_path / "root"))
+    workspace.set(align={"enabled": False, "already_shared": shared})
+    run(workspace, *PREPARE, *GROUNDING)
+    assert ("similarity" in models_scored(workspace, "grounding")) == shared
+    np.testing.assert_array_equal(
+        *(np.load(workspace.folder / f"data/{at}/t0/a.npz")["features"] for at in ("features", "aligned"))
+    )
+
+
+def test_the_authors_options_and_vi_encoder_features_train(tmp_path, tiny, run):
+    workspace = on_features(tmp_path / "w", tiny, feature_set(tmp_path / "root"))
+    workspace.set(
+        align={"input": "vi_encoder"},
+        grounding={"regression": {"span_head": "linear", "encoder_output": "mean", "position_offset": 32}},
+        curriculum={"stop_at": "best_exo", "worst_source": "second_worst", "step_chosen_by": "ego", "phases": "auto"}
+        | {"lone_step": "outside", "repeat_worse_views": True, "head": "linear"},
+    )
+    run(workspace, *PREPARE, GROUNDING[1], GROUNDING[3])
+    assert (workspace.folder / "data/curves/grounding/distilled.csv").read_text().split()[-1].endswith(",3")
+    assert json.loads((workspace.folder / "data/models/grounding/distilled/align/model.json").read_text())["encoder"]
+    assert "distilled" in models_scored(workspace, "grounding")
+
+
+def add_videos(root, count):
+    for number in range(count):
+        write_numbered(root / f"t{number // 2}/cam{number % 2}.mp4", 10, 1, first=50 * number)
+    return root
+
+
+def test_without_labels_every_stage_runs_and_no_score_is_invented(tmp_path, tiny, run):
+    workspace = Workspace(tmp_path / "w", tiny, add_videos(tmp_path / "root", 2))
+    problems = run(workspace, *PREPARE, "caption", "embed_text", *GROUNDING, *RECOGNITION, "evaluate_ranking")
+    assert problems.count("no training take has labelled steps") == 7 and problems.count("is not scored") == 3
+    assert not any(models_scored(workspace, task) for task in ("grounding", "recognition", "ranking"))
+
+
+def test_a_few_bad_videos_are_listed_and_too_many_fail_the_stage(tmp_path, tiny, run):
+    workspace = Workspace(tmp_path / "w", tiny, root := add_videos(tmp_path / "root", 6))
+    (root / "t0/cam0.mp4").write_bytes(b"")
+    assert "the file is empty" in run(workspace, "index", "features")
+    assert len(list(workspace.folder.glob("data/features/*/*.npz"))) == 5
+    shutil.copy(root / "t0/cam0.mp4", root / "t1/cam0.mp4")
+    with pytest.raises(SystemExit, match="2 of 6 views cannot be read"):
+        run(workspace, "index")
+    assert run(workspace).count("the file is empty") == 2
+
+
+def test_timesformer_trains_on_pixels_through_the_same_loop(tmp_path, tiny, run):
+    workspace = Workspace(tmp_path / "w", tiny, root := add_videos(tmp_path / "root", 8))
+    (root / "steps.csv").write_text(
+        "take,start,end,label\n" + "".join(f"t{n},0,4,up\nt{n},5,10,down\n" for n in range(4))
+    )
+    workspace.set(
+        recognition={"timesformer": str(tiny("timesformer"))}, dataset={"split": {"val_takes": ["t0"], "val_share": 0}}
+    )
+    run(workspace, "index", "features", "rank", RECOGNITION[2], RECOGNITION[3])
+    from safetensors.numpy import load_file
+
+    name = "embeddings.patch_embeddings.projection.weight"
+    trained = load_file(workspace.folder / "data/models/recognition/ranked/weights.safetensors")[
+        f"encoder.timesformer.{name}"
+    ]
+    assert (
+        0 < np.abs(trained - load_file(tiny("timesformer") / "model.safetensors")[f"timesformer.{name}"]).max() < 0.02
+    )
+    assert models_scored(workspace, "recognition") == {"majority", "ranked"}

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+from pipeline_lib.runtime.digests import quick_digest
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.storage import schemas
+from pipeline_lib.storage.files import atomic_path
+from pipeline_lib.storage.shards import ShardWriter, is_intact, open_shard, shard_name, write_shard
+from pipeline_lib.storage.store import code_version
+from pipeline_lib.storage.tables import declare, read_rows, write_table
+
+
+def test_a_shard_opens_with_numpy_and_by_memory_map_and_its_bytes_repeat(tmp_path):
+    features, writer = np.random.default_rng(0).normal(size=(3000, 300)), ShardWriter()
+    for part in np.array_split(features, 7):
+        writer.append(part)
+    writer.save(tmp_path / "a.npz")
+    write_shard(tmp_path / "b.npz", features)
+    assert (tmp_path / "a.npz").read_bytes() == (tmp_path / "b.npz").read_bytes()
+    assert isinstance(mapped := open_shard(tmp_path / "a.npz"), np.memmap)
+    for read in (mapped, np.load(tmp_path / "a.npz")["features"]):
+        np.testing.assert_array_equal(read, features.astype(np.float16), strict=True)
+
+
+def test_one_changed_byte_makes_a_shard_damaged(tmp_path):
+    write_shard(path := tmp_path / "a.npz", np.ones((100, 10)))
+    assert is_intact(path)
+    path.write_bytes(path.read_bytes()[:900] + b"x" + path.read_bytes()[901:])
+    assert not is_intact(path)
+
+
+@pytest.mark.parametrize("value", [np.nan, 1e5])
+def test_what_float16_cannot_hold_is_refused(value):
+    with pytest.raises(ValueError, match="float16"):
+        ShardWriter().append(np.array([[value]]))
+
+
+@pytest.mark.parametrize("name", ["../x", "..", "/etc", "a\\b", "", "index.parquet"])
+def test_a_name_cannot_lead_out_of_the_folder(name):
+    with pytest.raises(InputError):
+        shard_name(name, "camera")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "a").write_text("old")
+    with pytest.raises(OSError, match="full"), atomic_path(path) as partial:
+        partial.write_text("half")
+        raise OSError("full")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_in_the_store_the_first_writer_wins(store):
+    store.put_json("kind", "key", 1)
+    store.put_json("kind", "key", 2)
+    assert store.get_json("kind", "key") == 1
+    store.path("kind", "key", ".json").write_text("{")
+    assert store.get_json("kind", "key") is None
+
+
+def test_a_table_of_another_kind_or_a_newer_version_is_refused(tmp_path):
+    write_table(path := tmp_path / "a.parquet", [{"class_id": 1}], declare("classes", 2, class_id=schemas.WHOLE))
+    with pytest.raises(InputError, match="format version 2, and this crossview reads up to 1"):
+        read_rows(path, schemas.CLASSES)
+    with pytest.raises(InputError, match="not a steps table"):
+        read_rows(path, schemas.STEPS)
+
+
+def test_the_code_version_follows_the_code_and_not_its_comments(tmp_path, monkeypatch):
+    sources = {"one": '"""Doc."""\nx = 1', "two": '"""Other."""\n\nx = (1)  # why', "three": '"""Doc."""\nx = 2'}
+    for name, source in sources.items():
+        (tmp_path / f"version_{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert code_version("version_one") == code_version("version_two") != code_version("version_three")
+
+
+@pytest.mark.parametrize(("size", "at"), [(1000, 500), (5_000_000, 10), (5_000_000, -1)])
+def test_a_digest_sees_an_edit_that_keeps_the_size(tmp_path, size, at):
+    (path := tmp_path / "a").write_bytes(content := bytearray(size))
+    before, content[at] = quick_digest(path), 1
+    path.write_bytes(content)
+    assert quick_digest(path) != before

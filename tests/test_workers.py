@@ -1,0 +1,44 @@
+import subprocess
+import sys
+import time
+from collections import defaultdict
+
+import psutil
+
+from pipeline_lib.runtime.workers import Done, Failed, run_in_workers
+from tests.builders.jobs import misbehave
+
+
+def test_a_crash_a_hang_or_an_error_costs_one_job():
+    jobs, seen = [3, "crash", "hang", "refuse", "bug", 50], defaultdict(list)
+    for index, item in run_in_workers(misbehave, jobs, workers=2, stall_seconds=3):
+        seen[jobs[index]].append(item)
+    assert seen[3][1:] == [0, 1, 2, Done()] and seen[50][1:] == [*range(50), Done()]
+    assert "crashed" in seen["crash"][-1].cause and "no progress for 3 s" in seen["hang"][-1].cause
+    assert seen["refuse"][-1] == Failed("it is bad", "Mend it.") and "ZeroDivisionError" in seen["bug"][-1].cause
+    assert not any(psutil.pid_exists(items[0]) for items in seen.values())
+
+
+def test_a_slow_consumer_is_not_mistaken_for_a_stalled_worker():
+    events = run_in_workers(misbehave, [30], workers=1, stall_seconds=1)
+    next(events)
+    time.sleep(1.5)
+    assert [item for _, item in events] == [*range(30), Done()]
+
+
+def test_leaving_early_ends_the_workers():
+    events = run_in_workers(misbehave, [10**9], workers=1, stall_seconds=60)
+    _, pid = next(events)
+    events.close()
+    assert not psutil.pid_exists(pid)
+
+
+def test_no_worker_outlives_a_killed_parent():
+    script = (
+        "from pipeline_lib.runtime.workers import run_in_workers; from tests.builders.jobs import misbehave\n"
+        "for _, pid in run_in_workers(misbehave, ['hang'], workers=1, stall_seconds=600): print(pid, flush=True)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
+        assert psutil.Process(int(parent.stdout.readline())).ppid() == parent.pid
+        parent.kill()
+        parent.communicate(timeout=60)  # the worker shares this stderr, so this times out unless both are gone
