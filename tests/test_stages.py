@@ -129,6 +129,13 @@ def test_a_rig_without_an_ego_still_trains(tmp_path, tiny, run):
     assert models_scored(workspace, "recognition") == {"majority", "plain", "ranked"}
 
 
+@pytest.mark.parametrize(("takes", "trained"), [(3, set()), (4, {"plain", "distilled", "dense"})])
+def test_with_one_training_take_or_none(tmp_path, tiny, run, takes, trained):
+    workspace = on_features(tmp_path / "w", tiny, feature_set(tmp_path / "root", takes=takes))
+    run(workspace, *PREPARE, *GROUNDING, *RECOGNITION)
+    assert models_scored(workspace, "grounding") - {"prior", "similarity"} == trained
+
+
 def test_with_one_view_nothing_is_distilled(tmp_path, tiny, run):
     workspace = on_features(tmp_path / "w", tiny, feature_set(tmp_path / "root", cameras=["a"]), ego=None)
     assert "distilled is left out" in run(workspace, *PREPARE, *GROUNDING, *RECOGNITION)

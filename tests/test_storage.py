@@ -17,7 +17,8 @@ def test_a_shard_opens_with_numpy_and_by_memory_map_and_its_bytes_repeat(tmp_pat
     writer.save(tmp_path / "a.npz")
     write_shard(tmp_path / "b.npz", features)
     assert (tmp_path / "a.npz").read_bytes() == (tmp_path / "b.npz").read_bytes()
-    assert isinstance(mapped := open_shard(tmp_path / "a.npz"), np.memmap)
+    mapped = open_shard(tmp_path / "a.npz")
+    assert isinstance(mapped, np.memmap)
     for read in (mapped, np.load(tmp_path / "a.npz")["features"]):
         np.testing.assert_array_equal(read, features.astype(np.float16), strict=True)
 

@@ -147,9 +147,10 @@ def test_a_damaged_or_newer_model_is_refused(tmp_path):
     (tmp_path / "weights.safetensors").write_bytes(b"nonsense")
     with pytest.raises(InputError, match=r"weights\.safetensors: it is missing or damaged"):
         Grounder.load(tmp_path)
-    (tmp_path / "model.json").write_text(json.dumps({"format_version": 99, "task": "grounding"}))
-    with pytest.raises(InputError, match="format version 99"):
-        Grounder.load(tmp_path)
+    for version, cause in [(99, "format version 99"), (1, "does not describe a model")]:
+        (tmp_path / "model.json").write_text(json.dumps({"format_version": version, "task": "grounding"}))
+        with pytest.raises(InputError, match=cause):
+            Grounder.load(tmp_path)
 
 
 def test_the_prior_is_where_a_name_usually_is(tmp_path):

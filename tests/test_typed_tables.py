@@ -22,7 +22,8 @@ def steps(tmp_path, content, takes=("007",)):
     "content",
     [
         PLAIN,
-        *(PLAIN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(PLAIN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32", "cp1252")),
+        PLAIN.replace("1.5", "\uff11\uff0e\uff15"),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r"),
         PLAIN.replace(",", "\t"),
@@ -71,8 +72,8 @@ def test_a_bad_line_costs_itself_and_is_named(tmp_path, line, problem):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "no line names the columns take, start, end, label"),
-        ("take,from,to,label\n", "no line names the columns"),
+        ("", "no line names the columns take, start, end, label\\."),
+        ("take,from,to,label\n", "line 1 comes nearest, but lacks start, end"),
         ("take,start,end,label,Start\n", "two columns are called start"),
         (PLAIN + "007,1,5,2,5,Stir\n", "line 3 has more cells"),
         (PLAIN + '007,1,2,"Stir\n007,3,4,Pour\n', "line 3: a quote that is never closed"),

@@ -6,7 +6,7 @@ from pipeline_lib.runtime.errors import InputError
 
 MAX_TEXT_BYTES = 1 << 30
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path) -> str:
@@ -18,7 +18,7 @@ def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(path, "it is larger than the limit of 1 GiB for a text file", "Split or thin it.")
     matches = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0)
-    text = min(matches, key=lambda match: ("\0" in str(match), match.encoding != "utf_8"), default=None)
+    text = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if text is None or "\0" in str(text):
         raise InputError(path, "it is not text in UTF-8, UTF-16 or Windows-1252", "Save it as UTF-8 text.")
     return str(text).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

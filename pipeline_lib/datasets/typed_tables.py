@@ -42,7 +42,7 @@ class Row:
         return InputError(self.path, f"line {self.line}: {cause}", remedy)
 
     def number(self, column: str) -> float:
-        text = self[column].replace("\N{MINUS SIGN}", "-")
+        text = unicodedata.normalize("NFKC", self[column]).replace("\N{MINUS SIGN}", "-")
         if _COULD_BE_THOUSANDS.fullmatch(text):
             mark = "," if "," in text else "."
             if self.decimal_marks != {mark} and (self.decimal_marks or mark == ","):
@@ -60,7 +60,7 @@ class Row:
 
     def seconds(self, column: str) -> float:
         """A number, with or without `s`, or a clock time: `m:ss` or `h:mm:ss`."""
-        text = self[column]
+        text = unicodedata.normalize("NFKC", self[column])
         if clock := _CLOCK.fullmatch(text):
             sign, hours, minutes, seconds = clock.groups()
             total = 3600 * int(hours or 0) + 60 * int(minutes) + float(seconds.replace(",", "."))
@@ -112,16 +112,20 @@ def _tidy(cell: str) -> str:
 
 
 def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
+    nearest, fewest = "", len(required)
     for line, content in enumerate(text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES], 1):
         splits = {
             mark: next(csv.reader([content[:10_000]], delimiter=mark, skipinitialspace=True), [])
             for mark in _SEPARATORS
         }
         separator = max(splits, key=lambda mark: len(splits[mark]))
-        if set(required) <= {_column_name(cell) for cell in splits[separator]}:
+        missing = [name for name in required if name not in map(_column_name, splits[separator])]
+        if not missing:
             return line, separator, [_tidy(cell) for cell in splits[separator]]
+        if len(missing) < fewest:
+            nearest, fewest = f"; line {line} comes nearest, but lacks {', '.join(missing)}", len(missing)
     names = ", ".join(required)
-    raise InputError(path, f"no line names the columns {names}", f"Start it with a header that has {names}.")
+    raise InputError(path, f"no line names the columns {names}{nearest}", f"Start it with a header that has {names}.")
 
 
 def _records(path: Path, text: str, separator: str, header_line: int) -> Iterator[tuple[int, list[str]]]:

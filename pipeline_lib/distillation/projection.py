@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from pipeline_lib.distillation.recognition.encoders import ClipEncoder, EncoderShape
 from pipeline_lib.runtime.devices import upload
 from pipeline_lib.training.layers import Standardizer
-from pipeline_lib.training.model_folder import load_weights, read_description, save_model
+from pipeline_lib.training.model_folder import load_model, save_model
 
 TEMPERATURE = 0.1
 
@@ -71,8 +71,9 @@ class Projection(nn.Module):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        saved = read_description(folder, "align")
+        return load_model(folder, "align", cls._described)
+
+    @classmethod
+    def _described(cls, saved: dict[str, Any]) -> Self:
         encoder = ClipEncoder(EncoderShape(**saved["encoder"])) if saved["encoder"] else None
-        projection = cls(ProjectionShape(**saved["shape"]), saved["recipes"], encoder)
-        load_weights(folder, projection)
-        return projection
+        return cls(ProjectionShape(**saved["shape"]), saved["recipes"], encoder)

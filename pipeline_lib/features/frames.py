@@ -1,6 +1,6 @@
 """The job that a decoding worker runs. It imports neither torch nor any model's library."""
 
-import itertools
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from pipeline_lib.video.picture import Framing
 from pipeline_lib.video.sampling import sample_with_pyav
 
 _FRAMES_PER_MESSAGE = 8
+_SIGN_OF_LIFE_SECONDS = 1.0  # a slow 8K video must not be taken for a hanging one
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,12 @@ def decode(job: DecodeJob) -> Iterator[np.ndarray | list[str]]:
     """Yields stacks of frames, (n, height, width, 3), and last the notes on what was wrong with the file."""
     notes: list[str] = []
     sample = sample_with_decord if job.decoder == "decord" else sample_with_pyav
-    frames = sample(job.path, job.frames_per_second, job.framing, notes)
-    while stack := list(itertools.islice(frames, _FRAMES_PER_MESSAGE)):
+    stack, sent_at = [], time.monotonic()
+    for frame in sample(job.path, job.frames_per_second, job.framing, notes):
+        stack.append(frame)
+        if len(stack) == _FRAMES_PER_MESSAGE or time.monotonic() > sent_at + _SIGN_OF_LIFE_SECONDS:
+            yield np.stack(stack)
+            stack, sent_at = [], time.monotonic()
+    if stack:
         yield np.stack(stack)
     yield notes

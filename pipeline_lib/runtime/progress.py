@@ -1,5 +1,6 @@
 """What a person sees while work goes on: messages always, and a bar on a terminal."""
 
+import io
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -54,6 +55,8 @@ class _CurrentStderr(logging.Handler):
 
 def run_program(work: Callable[[], object]) -> None:
     """Runs a stage or a command, so that a fault which the user can mend ends in one line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that cannot show a user's name must not end the run
+        sys.stdout.reconfigure(errors="backslashreplace")
     log.handlers = [_CurrentStderr()]
     log.setLevel(logging.INFO)
     log.propagate = False

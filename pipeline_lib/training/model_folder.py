@@ -2,9 +2,9 @@
 
 import csv
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.files import atomic_path, write_json
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import torch
 
 VERSION = 1
+
+Model = TypeVar("Model", bound="torch.nn.Module")
 
 _DESCRIPTION, _WEIGHTS, _LEFT_OUT = "model.json", "weights.safetensors", "left_out.txt"
 
@@ -36,7 +38,26 @@ def holds_model(folder: Path) -> bool:
     return (folder / _DESCRIPTION).is_file()
 
 
-def read_description(folder: Path, task: str) -> dict[str, Any]:
+def load_model(folder: Path, task: str, build: Callable[[dict[str, Any]], Model]) -> Model:
+    """`build` makes the model from its description. It is returned with its weights, in evaluation mode."""
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    description, remedy = _read_description(folder, task), "Copy the model's whole folder again."
+    try:
+        model = build(description)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(folder / _DESCRIPTION, f"it does not describe a model ({error})", remedy) from error
+    try:
+        model.load_state_dict(load_file(folder / _WEIGHTS))
+    except (OSError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            folder / _WEIGHTS, f"it is missing or damaged, or does not fit {_DESCRIPTION}", remedy
+        ) from error
+    return model.eval()
+
+
+def _read_description(folder: Path, task: str) -> dict[str, Any]:
     remedy = f"Name a model's folder under data/models/{task}, which `dvc repro` writes."
     if (folder / _LEFT_OUT).is_file():
         reason = (folder / _LEFT_OUT).read_text(encoding="utf-8")
@@ -50,18 +71,6 @@ def read_description(folder: Path, task: str) -> dict[str, Any]:
     if found != task:
         raise InputError(folder, f"it is a model for {found}, not for {task}", remedy)
     return description
-
-
-def load_weights(folder: Path, model: "torch.nn.Module") -> None:
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
-
-    try:
-        model.load_state_dict(load_file(folder / _WEIGHTS))
-    except (OSError, RuntimeError, SafetensorError) as error:
-        cause = f"it is missing or damaged, or does not fit {_DESCRIPTION}"
-        raise InputError(folder / _WEIGHTS, cause, "Copy the model's whole folder again.") from error
-    model.eval()
 
 
 def write_curves(path: Path, curves: Sequence[dict[str, float]]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from pipeline_lib.distillation.grounding.windows import Windows
 from pipeline_lib.runtime.devices import upload
 from pipeline_lib.training.corpus import Corpus
 from pipeline_lib.training.layers import mlp
-from pipeline_lib.training.model_folder import load_weights, read_description, save_model
+from pipeline_lib.training.model_folder import load_model, save_model
 from pipeline_lib.training.settings import TrainingSettings
 
 Predictor = Callable[[Windows], np.ndarray]
@@ -105,9 +105,10 @@ class Grounder(nn.Module):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        saved = read_description(folder, "grounding")
+        return load_model(folder, "grounding", cls._described)
+
+    @classmethod
+    def _described(cls, saved: dict[str, Any]) -> Self:
         fields = saved["settings"] | {"training": TrainingSettings(**saved["settings"]["training"])}
         settings = DenseSettings(**fields) if saved["network"] == "dense" else RegressionSettings(**fields)
-        model = cls(GrounderShape(**saved["shape"]), settings)
-        load_weights(folder, model)
-        return model
+        return cls(GrounderShape(**saved["shape"]), settings)

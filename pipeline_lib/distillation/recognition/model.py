@@ -15,7 +15,7 @@ from pipeline_lib.runtime.devices import upload
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import ModelFiles, load_transformers_model, loading
 from pipeline_lib.training.corpus import Corpus
-from pipeline_lib.training.model_folder import load_weights, read_description, save_model
+from pipeline_lib.training.model_folder import load_model, save_model
 
 
 class Recognizer(nn.Module):
@@ -53,15 +53,16 @@ class Recognizer(nn.Module):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        saved = read_description(folder, "recognition")
+        return load_model(folder, "recognition", cls._described)
+
+    @classmethod
+    def _described(cls, saved: dict[str, Any]) -> Self:
         encoder = (
             PixelEncoder(saved["timesformer"])
             if "timesformer" in saved
             else ClipEncoder(EncoderShape(**saved["encoder"]))
         )
-        model = cls(encoder, saved["classes"], saved["recipes"])
-        load_weights(folder, model)
-        return model
+        return cls(encoder, saved["classes"], saved["recipes"])
 
 
 def pretrained_timesformer(files: ModelFiles) -> PixelEncoder:

@@ -4,6 +4,7 @@ from pipeline_lib.features.backbones.interface import Backbone
 from pipeline_lib.features.settings import FeatureSettings
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import ModelFiles, loading
+from pipeline_lib.runtime.progress import log
 
 
 def load_backbone(files: ModelFiles, settings: FeatureSettings) -> Backbone:
@@ -21,4 +22,7 @@ def load_backbone(files: ModelFiles, settings: FeatureSettings) -> Backbone:
         backbone = load(files, settings)
     if settings.clip_frames and not backbone.clip_frames:
         raise InputError("features.clip_frames", f"{files.name} is an image model", "Set it to null.")
+    if backbone.clip_frames:
+        span = backbone.clip_frames / settings.frames_per_second
+        log.info("Each row sees %d frames over %.1f s; frames_per_second sets that span.", backbone.clip_frames, span)
     return backbone

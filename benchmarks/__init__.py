@@ -1,0 +1,1 @@
+"""Speed and memory. Run each from the repository's root: python -m benchmarks.<name>"""
