@@ -43,7 +43,8 @@ def add_videos(tmp_path, seconds):
 
 def test_workers_and_batches_change_features_by_rounding_alone(tmp_path, collect, store):
     add_videos(tmp_path, {"a/cam": 21, "b/cam": 1, "b/other cam": 9, "c/cam": 40})
-    one_by_one, _ = collect(replace(MACHINE, batch_size=1))
+    one_by_one, outcome = collect(replace(MACHINE, batch_size=1))
+    assert [(problem.path, problem.problem[:14]) for problem in outcome.problems] == [("b/cam.mp4", "it has one row")]
     together, _ = collect(replace(MACHINE, batch_size=27, workers=3), into=replace(store, root=tmp_path / "store"))
     assert {name: len(rows) for name, rows in together.items()} == {
         "a/cam": 21,

@@ -30,7 +30,7 @@ def init(
     data: Annotated[Path | None, Option(metavar="ROOT", help="Your data set. Without it, the simulated demo.")] = None,
     preset: Annotated[str, Option(help="Sizes and models: demo (quick), rig, or egoexo4d (needs a GPU).")] = "demo",
 ) -> None:
-    """Make a workspace, with git and DVC set up, in which `dvc repro` runs."""
+    """Make a workspace in which `dvc repro` runs. It has git and DVC set up."""
     from pipeline_lib.cli.workspace import make_workspace
 
     make_workspace(folder, data, preset)
@@ -46,7 +46,7 @@ def check(
     up: Up = None,
     params: Params = None,
 ) -> None:
-    """Say what a data set holds and what is wrong with it, without decoding any video."""
+    """Say what a data set holds and what is wrong with it. No video is decoded."""
     from pipeline_lib.cli import inspection
     from pipeline_lib.cli.templates import Defaults
     from pipeline_lib.datasets.settings import PoseSettings
@@ -92,7 +92,7 @@ def embed(
     out: Annotated[Path, Option(metavar="DIR", help="Gets one NPZ file per video.")],
     backbone: Annotated[
         str | None,
-        Option(help="A hub name or folder, used at its own size with its own output. Without it, the demo's features."),
+        Option(help="A hub name or folder; ResNet-18 by default. It gives its own output, at its own size."),
     ] = None,
     frames_per_second: Annotated[int | None, Option(help="Frames that go into each second's row.")] = None,
     decoder: Annotated[str | None, Option(help="pyav (the default) or decord.")] = None,
@@ -110,7 +110,7 @@ def embed(
     settings = defaults.section(
         "features", FeatureSettings, backbone=backbone, frames_per_second=frames_per_second, decoder=decoder
     )
-    if backbone and not params:
+    if not params:  # the demo's size and pooling suit its own world, not any video
         settings = replace(settings, size=None, layers=(-1,), pooling="output")
     embed_videos(videos, out, settings, defaults.section("machine", MachineSettings))
 
@@ -123,7 +123,7 @@ def ground(
     ego: Annotated[bool, Option("--ego", help="The video is from a head-worn camera.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Find when each step happens in a video of any length: several times, once or never."""
+    """Find when each step happens in a video. That may be several times, once or never."""
     import json
 
     from pipeline_lib.cli.grounding import as_text, ground_video
@@ -150,7 +150,7 @@ def study(
     metric: Annotated[str | None, Option(help="Another metric than the study's usual one, such as recall@0.7.")] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Gets the tables and figures.")] = Path("studies"),
 ) -> None:
-    """In a workspace, run one of the paper's studies as DVC experiments, and print its table."""
+    """Run one of the paper's studies and print its table. Its variants are DVC experiments in this workspace."""
     from pipeline_lib.cli.studies import run_studies
 
     run_studies(names, seeds, jobs, shown_format, metric, out)

@@ -76,6 +76,9 @@ def collect_features(
             cause = f"its rows have {shapes[key][1]} values, and most files' have {usual_dim}"
             failures[key] = Failed(cause, "Use one kind of feature, saved as (rows, dim) and not transposed.")
         remarks = [Failed(note, "Check that the file is whole.") for note in store.get_json("features", key) or []]
+        if files and settings.pooling == "foreground" and shapes.get(key) == (1, usual_dim):
+            cause = "it has one row, and so no background to differ from: its foreground features say little"
+            remarks.append(Failed(cause, "For such short videos, choose another features.pooling."))
         for remark in [failures[key]] if key in failures else remarks:
             problems.append(
                 Problem(take=view.take, camera=view.camera, path=view.path, problem=remark.cause, remedy=remark.remedy)

@@ -1,4 +1,4 @@
-"""Decoding video by the rule of time in docs/video.md."""
+"""Decoding video by the rule of time in docs/features.md."""
 
 from pipeline_lib.video.sampling import sample_frames
 
