@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline_lib.evaluation.results import Results
+from pipeline_lib.storage.files import mark_left_out
 from pipeline_lib.storage.schemas import SCORES
 from pipeline_lib.storage.tables import write_table
 from pipeline_lib.training.model_folder import holds_model
@@ -14,7 +15,8 @@ def trained_models(task: str) -> dict[str, Path]:
 
 
 def write_results(stage: Stage, results: Results) -> None:
-    (DATA / "predictions" / stage.variant).mkdir(parents=True, exist_ok=True)
+    if not results.tables:
+        mark_left_out(DATA / "predictions" / stage.variant, "nothing could be scored")
     for name, table in results.tables.items():
         write_table(DATA / f"{name}.parquet", table, table.schema)
     write_table(DATA / "evaluation" / stage.variant / "scores.parquet", results.scores, SCORES)

@@ -2,6 +2,7 @@
 
 from pipeline_lib.runtime.progress import log
 from pipeline_lib.simulation.world import simulate
+from pipeline_lib.storage.files import mark_left_out
 from pipeline_lib.storage.schemas import TRUE_VISIBILITY
 from pipeline_lib.storage.tables import write_table
 from stages.context import DEMO_ROOT, DEMO_TRUTH, Stage, run_stage
@@ -10,10 +11,11 @@ from stages.params import check_params
 
 def main(stage: Stage) -> None:
     settings, visibility = check_params().simulate, []
-    DEMO_ROOT.mkdir(parents=True, exist_ok=True)
     if stage.root == DEMO_ROOT:
         log.info("Simulating %d takes of five cameras.", settings.train_takes + settings.val_takes)
         visibility = simulate(settings, DEMO_ROOT, stage.machine.worker_count)
+    else:
+        mark_left_out(DEMO_ROOT, "dataset.root names your own data, so nothing is simulated")
     write_table(DEMO_TRUTH, visibility, TRUE_VISIBILITY)
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from pipeline_lib.training.model_folder import holds_model, mark_left_out, write_curves
+from pipeline_lib.storage.files import mark_left_out
+from pipeline_lib.training.model_folder import holds_model, write_curves
 from pipeline_lib.training.outcomes import Curves, NotTrainable
 from pipeline_lib.training.settings import TransferSettings
 from stages.context import DATA, Stage

@@ -201,7 +201,7 @@ def test_annotations(found):
         "'Nil' from 4 to 4 s does not end after it starts",
         "'Tidy' from 9 to 99 s was cut",
         "its environment is 97, but its capture's is 7",
-        "no split is given for 14 takes",
+        "no split is given for 13 takes",
         "1 annotation marked as rejected",
     ]:
         assert expected in complaints(found)

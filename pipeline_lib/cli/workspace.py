@@ -34,7 +34,7 @@ def make_workspace(folder: Path, data: Path | None, preset: str) -> None:
         raise InputError("git", "it is not installed, and DVC needs it", "Install git.")
 
     yaml = YAML()
-    yaml.width = 200
+    yaml.width, yaml.default_flow_style = 200, None
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar("tag:yaml.org,2002:null", "null"))
     params, pipeline = (yaml.load(template_path(name)) for name in ("params.yaml", "dvc.yaml"))

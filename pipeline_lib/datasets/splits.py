@@ -17,8 +17,9 @@ def assign_splits(catalog: Catalog, settings: SplitSettings) -> None:
     environments = {str(environment) for environment in settings.val_environments}
     _refuse_unknown("split.val_takes", set(settings.val_takes), {take.take for take in catalog.takes})
     _refuse_unknown("split.val_environments", environments, {take.environment for take in catalog.takes})
-    missing = [take.take for take in catalog.takes if take.split is None]
-    if settings.keep_given and 0 < len(missing) < len(catalog.takes):
+    on_disk = {view.take for view in catalog.views}
+    missing = [take.take for take in catalog.takes if take.split is None and take.take in on_disk]
+    if settings.keep_given and 0 < len(missing) < len(on_disk):
         catalog.report(
             f"no split is given for {counted(len(missing), 'take')}, such as {missing[0]}, so one was drawn",
             "Give every take a split, or list the takes to use in dataset.only.takes.",

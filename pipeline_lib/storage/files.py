@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+LEFT_OUT = "left_out.txt"
+
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
@@ -23,6 +25,12 @@ def atomic_path(path: Path) -> Iterator[Path]:
 def write_json(path: Path, content: Any) -> None:
     with atomic_path(path) as partial:
         partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8", newline="\n")
+
+
+def mark_left_out(folder: Path, reason: str) -> None:
+    """For an output folder with nothing to hold. DVC needs it to exist, and warns on every run if it is empty."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / LEFT_OUT).write_text(reason + "\n", encoding="utf-8")
 
 
 def is_plain_name(name: str) -> bool:

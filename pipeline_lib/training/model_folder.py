@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.storage.files import atomic_path, write_json
+from pipeline_lib.storage.files import LEFT_OUT, atomic_path, write_json
 from pipeline_lib.storage.tables import refuse_newer
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ VERSION = 1
 
 Model = TypeVar("Model", bound="torch.nn.Module")
 
-_DESCRIPTION, _WEIGHTS, _LEFT_OUT = "model.json", "weights.safetensors", "left_out.txt"
+_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
 
 def save_model(folder: Path, model: "torch.nn.Module", task: str, description: dict[str, Any]) -> None:
@@ -26,12 +26,6 @@ def save_model(folder: Path, model: "torch.nn.Module", task: str, description: d
     with atomic_path(folder / _WEIGHTS) as partial:
         partial.write_bytes(save({key: value.cpu().contiguous() for key, value in model.state_dict().items()}))
     write_json(folder / _DESCRIPTION, {"format_version": VERSION, "task": task, **description})
-
-
-def mark_left_out(folder: Path, reason: str) -> None:
-    """DVC needs every output to exist, also that of a model which was not trained."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _LEFT_OUT).write_text(reason + "\n", encoding="utf-8")
 
 
 def holds_model(folder: Path) -> bool:
@@ -59,8 +53,8 @@ def load_model(folder: Path, task: str, build: Callable[[dict[str, Any]], Model]
 
 def _read_description(folder: Path, task: str) -> dict[str, Any]:
     remedy = f"Name a model's folder under data/models/{task}, which `dvc repro` writes."
-    if (folder / _LEFT_OUT).is_file():
-        reason = (folder / _LEFT_OUT).read_text(encoding="utf-8")
+    if (folder / LEFT_OUT).is_file():
+        reason = (folder / LEFT_OUT).read_text(encoding="utf-8")
         raise InputError(folder, f"this model was not trained: {reason}", "Choose another, or train it.")
     try:
         description = json.loads((folder / _DESCRIPTION).read_bytes())

@@ -30,6 +30,8 @@ def evaluate_recognition(
 ) -> Results:
     corpus, results, names = reported.corpus, Results(), class_names(reported.catalog.classes)
     clips, classes = step_clips(corpus, exo_only=True)
+    if not len(clips) and len(corpus.step_sightings(exo_only=True)):
+        return results.leave_out("recognition", "no reported step has a class", "Lower dataset.min_class_segments.")
     if not len(clips):
         return results.leave_out("recognition", *NOTHING_TO_SCORE)
     true = [names[class_id] for class_id in classes]
