@@ -11,6 +11,7 @@ import pytest
 from pipeline_lib.report.merging import merge_problems
 from pipeline_lib.runtime.progress import log
 from stages.context import run_stage
+from tests.builders.download import Download
 from tests.builders.videos import write_numbered
 from tests.builders.workspace import Workspace
 
@@ -165,6 +166,25 @@ def test_the_authors_options_and_vi_encoder_features_train(tmp_path, tiny, run):
     assert (workspace.folder / "data/curves/grounding/distilled.csv").read_text().split()[-1].endswith(",3")
     assert json.loads((workspace.folder / "data/models/grounding/distilled/align/model.json").read_text())["encoder"]
     assert "distilled" in models_scored(workspace, "grounding")
+
+
+def test_the_training_ranking_never_changes_which_views_count_as_best(tmp_path, tiny, run):
+    download = Download(tmp_path / "root")
+    download.add_take("take")
+    download.add_camera_pose("take")
+    (download.root / "mine.csv").write_text("take,camera,rank\ntake,cam05,1\ntake,cam01,2\n")
+    workspace, tables = Workspace(tmp_path / "w", tiny, download.root), []
+    for changes in [
+        {},
+        {"ranking": {"method": "reversed", "hand_distance": 0.2}},
+        {"dataset": {"ranking_table": "mine.csv"}},
+    ]:
+        workspace.set(**changes)
+        run(workspace, "index", "rank")
+        tables.append(
+            [(workspace.folder / f"data/rankings/{name}.parquet").read_bytes() for name in ("training", "evaluation")]
+        )
+    assert [len(set(each)) for each in zip(*tables, strict=True)] == [3, 1]
 
 
 def add_videos(root, count):

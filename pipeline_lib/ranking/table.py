@@ -43,7 +43,7 @@ def rank_takes(
             listed.append(take.take)
 
         ego_column = np.full((seconds, len(views) - len(cameras)), np.nan)
-        ranks = ranks_from(np.hstack([np.nan_to_num(ego_column, nan=np.inf), merits.merit]), views)
+        ranks = ranks_from(np.hstack([np.full_like(ego_column, np.inf), merits.merit]), views)
         second, view = np.nonzero(ranks >= 0)
         order = np.lexsort((ranks[second, view], second))
         second, view = second[order], view[order]
