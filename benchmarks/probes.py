@@ -8,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.distillation.aligned_text import read_aligned_text
 from pipeline_lib.evaluation.intervals import over_takes
 from pipeline_lib.storage.schemas import TRUE_VISIBILITY
 from pipeline_lib.storage.tables import read_rows
@@ -37,11 +38,15 @@ if __name__ == "__main__":
         return probe.fit(features[fitted_on], label[fitted_on]).predict(features) == label
 
     of_exo = correct(training & ~ego)
+    aligned = load_corpus(DATA / "aligned", corpus.takes).features[corpus.row_of[moment, view]]
+    named = (aligned @ read_aligned_text(DATA / "aligned", corpus.labels).vectors.T).argmax(axis=1) == label
     for name, hits, scored in [
         ("ego", correct(training & ego), ego),
         ("exo, clear (over 90% unoccluded)", of_exo, ~ego & (share > 0.9)),
         ("exo, all", of_exo, ~ego),
         ("exo, blocked (under 10%)", of_exo, ~ego & (share < 0.1)),
+        ("after align, the nearest step name: ego", named, ego),
+        ("after align, the nearest step name: exo", named, ~ego),
         ("majority", label == np.bincount(label[training]).argmax(), ~ego),
     ]:
         scored = scored & ~training
