@@ -18,10 +18,12 @@ from pipeline_lib.storage.schemas import SHARDS
 from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, open_shard, shard_name
 from pipeline_lib.storage.store import Store, code_version, key_of
 from pipeline_lib.storage.tables import write_table
+from pipeline_lib.video.sampling import SAMPLING_CODE
 
 # The modules that decide a feature's value. A change to what they do makes stored shards stale.
 _FROM_VIDEO = (
-    *(f"pipeline_lib.video.{name}" for name in ("clock", "decoding", "decord_sampling", "picture", "sampling")),
+    *SAMPLING_CODE,
+    "pipeline_lib.video.decord_sampling",
     *(f"pipeline_lib.features.{name}" for name in ("clips", "extraction", "pooling")),
     *(
         f"pipeline_lib.features.backbones.{name}"

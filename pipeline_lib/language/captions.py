@@ -15,8 +15,9 @@ from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import counted, log, progress
 from pipeline_lib.runtime.workers import Failed, run_in_workers
 from pipeline_lib.storage.store import Store, code_version, key_of
+from pipeline_lib.video.sampling import SAMPLING_CODE
 
-_CODE = ("pipeline_lib.language.captioner", "pipeline_lib.language.clip_frames")
+_CODE = (*SAMPLING_CODE, "pipeline_lib.language.captioner", "pipeline_lib.language.clip_frames")
 _NOT_IN_THE_KEY = dict.fromkeys(["model", "max_model_clips", "window_seconds"])
 
 

@@ -12,6 +12,11 @@ from pipeline_lib.video.container import open_video
 from pipeline_lib.video.decoding import shown_frames
 from pipeline_lib.video.picture import Converter, Framing
 
+SAMPLING_CODE = tuple(
+    f"pipeline_lib.video.{name}" for name in ("clock", "container", "decoding", "picture", "sampling")
+)
+"""The modules that decide which pixels are sampled. Whatever is stored from frames is keyed on them."""
+
 
 def sample_frames(
     path: Path | str, frames_per_second: int = 1, size: tuple[int, int] | None = None

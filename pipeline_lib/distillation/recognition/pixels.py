@@ -16,8 +16,7 @@ from pipeline_lib.storage.shards import open_shard
 from pipeline_lib.storage.store import Store, code_version, key_of
 from pipeline_lib.training.corpus import Corpus
 from pipeline_lib.video.picture import Framing
-
-_CODE = tuple(f"pipeline_lib.video.{name}" for name in ("clock", "decoding", "picture", "sampling"))
+from pipeline_lib.video.sampling import SAMPLING_CODE
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,9 @@ class PixelSource:
         ]
         if any(view.rows_per_second for view in views):
             raise InputError("recognition.timesformer", "the data set has features but no video", "Set it to null.")
-        paths = [self.store.path("frames", key_of(view.digest, side, code_version(*_CODE)), ".npy") for view in views]
+        paths = [
+            self.store.path("frames", key_of(view.digest, side, code_version(*SAMPLING_CODE)), ".npy") for view in views
+        ]
         self._decode({path: view for path, view in zip(paths, views, strict=True) if not path.exists()}, side)
         first_rows = np.cumsum([0, *(len(open_shard(shard)) for shard in corpus.shards)])
 
