@@ -1,7 +1,9 @@
 """What every layout's reader gives: the rows of the tables under `data/index/`."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pipeline_lib.runtime.errors import Problem
 
@@ -103,3 +105,15 @@ class Catalog:
         self.steps = [step for step in self.steps if step.take in names]
         self.narrations = [narration for narration in self.narrations if narration.take in names]
         self.pose_files = [file for file in self.pose_files if file.take is None or file.take in names]
+
+
+Row = TypeVar("Row", View, Step, PoseFile)
+
+
+def by_take(rows: Iterable[Row]) -> defaultdict[str, list[Row]]:
+    """In their given order. A take with no rows has an empty list; rows that belong to no take are left out."""
+    groups = defaultdict(list)
+    for row in rows:
+        if row.take is not None:
+            groups[row.take].append(row)
+    return groups

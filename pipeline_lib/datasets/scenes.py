@@ -1,13 +1,13 @@
 """Every take's geometry, loaded in worker processes, whatever the layout."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from pipeline_lib.datasets.catalog import Catalog, PoseFile, View
+from pipeline_lib.datasets.catalog import Catalog, PoseFile, View, by_take
 from pipeline_lib.datasets.egoexo4d.scene import read_take_scene
 from pipeline_lib.datasets.folder.scene import read_rig
 from pipeline_lib.datasets.settings import PoseSettings
@@ -54,11 +54,7 @@ class Scenes:
 
 
 def load_scenes(root: Path, catalog: Catalog, settings: PoseSettings, machine: MachineSettings, store: Store) -> Scenes:
-    views, files = defaultdict(list), defaultdict(list)
-    for view in catalog.views:
-        views[view.take].append(view)
-    for file in catalog.pose_files:
-        files[file.take].append(file)
+    views, files = by_take(catalog.views), by_take(catalog.pose_files)
     takes = [take for take in catalog.takes if files[take.take]]
     jobs = [_Job(root, views[take.take], files[take.take], take.seconds, settings, store) for take in takes]
     patience = _SLOWER_THAN_A_FRAME * machine.stall_seconds

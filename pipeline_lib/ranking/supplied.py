@@ -1,6 +1,5 @@
 """A ranking table of the user's own: `take, camera, rank`, and optionally `second`."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline_lib.datasets.catalog import Catalog
+from pipeline_lib.datasets.catalog import Catalog, by_take
 from pipeline_lib.datasets.names import NameFinder
 from pipeline_lib.datasets.typed_tables import read_typed_table
 from pipeline_lib.runtime.errors import InputError, Problem
@@ -24,9 +23,7 @@ def read_supplied(root: Path, catalog: Catalog) -> tuple[dict[str, np.ndarray], 
     if name is None:
         return {}, []
     path, takes = root / name, {take.take: take for take in catalog.takes}
-    views = defaultdict(list)
-    for view in catalog.views:
-        views[view.take].append(view)
+    views = by_take(catalog.views)
     finder, merits, unused = NameFinder(takes), {}, []
     problems = []
     for written, (cameras, seconds, ranks) in _by_take(_read(path)).items():

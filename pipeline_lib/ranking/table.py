@@ -1,11 +1,9 @@
 """The rankings table of a whole data set."""
 
-from collections import defaultdict
-
 import numpy as np
 import pyarrow as pa
 
-from pipeline_lib.datasets.catalog import Catalog
+from pipeline_lib.datasets.catalog import Catalog, by_take
 from pipeline_lib.geometry.scene import Scene
 from pipeline_lib.ranking.settings import RankingSettings
 from pipeline_lib.ranking.takes import BASES, LISTED_ORDER, USER_TABLE, judge_take, plain_merits, ranks_from
@@ -28,9 +26,7 @@ def rank_takes(
     `supplied` has the user's own merits by take, (seconds, exo views). They replace the rule; with
     `geometry_first`, only where the rule has no moving point to go by.
     """
-    views_by_take = defaultdict(list)
-    for each in catalog.views:
-        views_by_take[each.take].append(each)
+    views_by_take = by_take(catalog.views)
     parts, problems, listed = [RANKINGS.empty_table()], [], []
     for take in catalog.takes:
         views = sorted(views_by_take[take.take], key=lambda view: not view.is_ego)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline_lib.datasets.catalog import Step
+from pipeline_lib.datasets.catalog import Step, by_take
 from pipeline_lib.storage.schemas import SHARDS
 from pipeline_lib.storage.shards import INDEX_NAME, open_shard
 from pipeline_lib.storage.tables import read_rows
@@ -149,13 +149,11 @@ def _ranks(
 
 def _steps(steps: Sequence[Step], takes: list[str]) -> dict[str, Any]:
     labels = {label: number for number, label in enumerate(sorted({step.label for step in steps}))}
-    by_take = defaultdict(list)
-    for step in steps:
-        by_take[step.take].append(step)
-    shape = (len(takes), max([1, *(len(by_take[name]) for name in takes)]))
+    steps_of = by_take(steps)
+    shape = (len(takes), max([1, *(len(steps_of[name]) for name in takes)]))
     label, classes, span = np.full(shape, -1), np.full(shape, -1), np.zeros((*shape, 2))
     for take, name in enumerate(takes):
-        for place, step in enumerate(by_take[name]):
+        for place, step in enumerate(steps_of[name]):
             label[take, place], span[take, place] = labels[step.label], (step.start_seconds, step.end_seconds)
             classes[take, place] = -1 if step.class_id is None else step.class_id
     return {"labels": list(labels), "step_label": label, "step_class": classes, "step_span": span}

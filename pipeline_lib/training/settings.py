@@ -20,6 +20,16 @@ class TransferSettings:
     fine_tune: bool
 
 
-def check_heads(width: int, heads: int) -> None:
-    if width % heads:
-        raise ValueError(f"width ({width}) must be a multiple of heads ({heads})")
+@dataclass(frozen=True, kw_only=True)
+class TransformerSettings:
+    """What the section of every model with a transformer has."""
+
+    width: int = bounded(ge=2)
+    heads: int = bounded(ge=1)
+    layers: int = bounded(ge=1)
+    input_dropout: float = bounded(ge=0, lt=1)
+    training: TrainingSettings
+
+    def __post_init__(self) -> None:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")

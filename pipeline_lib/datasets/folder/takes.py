@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from pipeline_lib.datasets.catalog import Catalog, PoseFile, Take, View
+from pipeline_lib.datasets.catalog import Catalog, PoseFile, Take, View, by_take
 from pipeline_lib.datasets.feature_files import FEATURE_SUFFIXES
 from pipeline_lib.datasets.folder.tables import read_offsets, read_steps, read_take_details
 from pipeline_lib.datasets.names import VIDEO_SUFFIXES, NameFinder, name_parts
@@ -38,9 +38,7 @@ def read_folder(root: Path, settings: DatasetSettings) -> Catalog:
     egos = read_take_details(root, catalog)
     read_offsets(root, catalog)
     read_steps(root, catalog)
-    views_by_take = defaultdict(list)
-    for view in catalog.views:
-        views_by_take[view.take].append(view)
+    views_by_take = by_take(catalog.views)
     shared = [path.name for path in _visible(root) if path.suffix.lower() == ".toml"]
     guessed = 0
     for name, views in views_by_take.items():

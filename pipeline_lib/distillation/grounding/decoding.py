@@ -20,12 +20,12 @@ def likeliest_span(probabilities: np.ndarray) -> tuple[int, int]:
     return int(sums[:end].argmin()), end
 
 
-def all_spans(probabilities: np.ndarray, threshold: float = _RUN_THRESHOLD) -> list[tuple[int, int, float]]:
+def all_spans(probabilities: np.ndarray) -> list[tuple[int, int, float]]:
     """`(start, end, confidence)` for each run above the threshold, in order of time. There may be none.
 
     Short dips are bridged. The confidence is the mean probability, marked down for a run of few seconds.
     """
-    edges = np.flatnonzero(np.diff(np.concatenate([[0], probabilities >= threshold, [0]]))).reshape(-1, 2)
+    edges = np.flatnonzero(np.diff(np.concatenate([[0], probabilities >= _RUN_THRESHOLD, [0]]))).reshape(-1, 2)
     runs: list[list[int]] = []
     for start, end in edges.tolist():
         if runs and start - runs[-1][1] <= _BRIDGED_SECONDS:

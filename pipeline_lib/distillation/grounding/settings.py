@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pipeline_lib.runtime.bounds import bounded
-from pipeline_lib.training.settings import TrainingSettings, check_heads
+from pipeline_lib.training.settings import TransformerSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,34 +16,18 @@ class WindowSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RegressionSettings:
-    width: int = bounded(ge=2)
-    heads: int = bounded(ge=1)
-    layers: int = bounded(ge=1)
-    input_dropout: float = bounded(ge=0, lt=1)
+class RegressionSettings(TransformerSettings):
     centre_weight: float = bounded(ge=0)
     duration_weight: float = bounded(ge=0)
     iou_weight: float = bounded(ge=0)
     span_head: Literal["mlp", "linear"]
     encoder_output: Literal["last", "mean"]
     position_offset: int = bounded(ge=0)
-    training: TrainingSettings
-
-    def __post_init__(self) -> None:
-        check_heads(self.width, self.heads)
 
 
 @dataclass(frozen=True, kw_only=True)
-class DenseSettings:
-    width: int = bounded(ge=2)
-    heads: int = bounded(ge=1)
-    layers: int = bounded(ge=1)
-    input_dropout: float = bounded(ge=0, lt=1)
+class DenseSettings(TransformerSettings):
     absent_steps: int = bounded(ge=0)
-    training: TrainingSettings
-
-    def __post_init__(self) -> None:
-        check_heads(self.width, self.heads)
 
 
 @dataclass(frozen=True, kw_only=True)

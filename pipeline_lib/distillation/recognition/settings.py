@@ -4,23 +4,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pipeline_lib.runtime.bounds import bounded
-from pipeline_lib.training.settings import TrainingSettings, check_heads
+from pipeline_lib.training.settings import TrainingSettings, TransformerSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class PretrainingSettings:
-    width: int = bounded(ge=2)
-    heads: int = bounded(ge=1)
-    layers: int = bounded(ge=1)
+class PretrainingSettings(TransformerSettings):
     frames: int = bounded(ge=1, le=256)
-    input_dropout: float = bounded(ge=0, lt=1)
     shortest_seconds: float = bounded(gt=0)
     longest_seconds: float = bounded(gt=0)
     temperature: float = bounded(gt=0)
-    training: TrainingSettings
 
     def __post_init__(self) -> None:
-        check_heads(self.width, self.heads)
+        super().__post_init__()
         if self.longest_seconds < self.shortest_seconds:
             raise ValueError("longest_seconds must not be less than shortest_seconds")
 
