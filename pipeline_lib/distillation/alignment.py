@@ -16,11 +16,12 @@ from pipeline_lib.distillation.settings import AlignSettings
 from pipeline_lib.runtime.devices import upload
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.schemas import SHARDS
-from pipeline_lib.storage.shards import INDEX_NAME, open_shard, write_shard
+from pipeline_lib.storage.shards import INDEX_NAME, mapped, open_shard, write_shard
 from pipeline_lib.storage.tables import read_rows, write_table
 from pipeline_lib.storage.vectors import TextVectors
 from pipeline_lib.training.corpus import Corpus
-from pipeline_lib.training.loop import Step, fit
+from pipeline_lib.training.loop import fit
+from pipeline_lib.training.objective import Step
 from pipeline_lib.training.outcomes import Curves
 from pipeline_lib.training.partition import Partition
 
@@ -56,7 +57,8 @@ def _labelled_seconds(corpus: Corpus, encoder: ClipEncoder | None, device: torch
     if encoder is not None:
         with torch.no_grad():
             shards = (upload(np.array(open_shard(path)), device) for path in corpus.shards)
-            features = np.concatenate([encoder.around_each_second(shard).half().cpu().numpy() for shard in shards])
+            encoded = (encoder.around_each_second(shard).half().cpu().numpy() for shard in shards)
+            features = mapped(encoded, corpus.shards[0].parent)
     return _Seconds(features, rows, is_ego.astype(bool), labels)
 
 

@@ -1,36 +1,24 @@
 """The features of a whole data set: each view's shard from the store, made first if it is not there."""
 
-import shutil
+import contextlib
 from collections import Counter
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pipeline_lib.datasets.catalog import View
-from pipeline_lib.features.making import ShardMaker
+from pipeline_lib.features.making import Wanted, make_shards
 from pipeline_lib.features.settings import FeatureSettings
-from pipeline_lib.runtime.errors import Problem
-from pipeline_lib.runtime.hub import ModelFiles, locate_model
+from pipeline_lib.features.shelf import Shelf
+from pipeline_lib.runtime.errors import InputError, Problem
+from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import counted, log
-from pipeline_lib.storage.files import write_json
+from pipeline_lib.storage.files import link_or_copy, write_json
 from pipeline_lib.storage.schemas import SHARDS
 from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, open_shard, shard_name
-from pipeline_lib.storage.store import Store, code_version, key_of
-from pipeline_lib.storage.tables import write_table
-from pipeline_lib.video.sampling import SAMPLING_CODE
-
-# The modules that decide a feature's value. A change to what they do makes stored shards stale.
-_FROM_VIDEO = (
-    *SAMPLING_CODE,
-    "pipeline_lib.video.decord_sampling",
-    *(f"pipeline_lib.features.{name}" for name in ("clips", "extraction", "pooling")),
-    *(
-        f"pipeline_lib.features.backbones.{name}"
-        for name in ("interface", "from_open_clip", "from_timm", "from_transformers")
-    ),
-)
-_FROM_FILES = ("pipeline_lib.features.ready_made", "pipeline_lib.datasets.feature_files")
+from pipeline_lib.storage.store import Store, is_intact, is_key
+from pipeline_lib.storage.tables import read_rows, write_table
 
 
 @dataclass(frozen=True)
@@ -39,26 +27,20 @@ class Collected:
     failed_views: int
 
 
+def shelf_for(root: Path, views: list[View], settings: FeatureSettings, store: Store, models_base: Path) -> Shelf:
+    ready_made = any(view.rows_per_second for view in views)
+    return Shelf(root, store, settings, None if ready_made else locate_model(settings.backbone, models_base))
+
+
 def collect_features(
-    root: Path,
-    views: list[View],
-    out: Path,
-    settings: FeatureSettings,
-    machine: MachineSettings,
-    store: Store,
-    models_base: Path,
+    shelf: Shelf, views: list[View], out: Path, machine: MachineSettings, wanted_of: Callable[[View], Wanted] = Wanted
 ) -> Collected:
     """Writes `out/<take>/<camera>.npz`, their index, and the recipe that made them."""
-    files = None if any(view.rows_per_second for view in views) else locate_model(settings.backbone, models_base)
-    recipe = _recipe(files, settings)
-    code = code_version(*(_FROM_VIDEO if files else _FROM_FILES))
-    keys = [key_of(view.digest, recipe | {"backbone": None}, code, None if files else _timing(view)) for view in views]
-    maker, failures = ShardMaker(root, settings, store), {}
-    missing = {key: view for key, view in zip(keys, views, strict=True) if not maker.has(key)}
-    log.info("Features: %s to make, %d in the store.", counted(len(missing), "view"), len(set(keys)) - len(missing))
-    if missing:
-        failures = maker.extract(missing, files, machine) if files else maker.resample(missing)
-    shapes = {key: open_shard(maker.path(key)).shape for key in keys if key not in failures}
+    distinct = {shelf.key(view): view for view in views}
+    missing = [view for view in distinct.values() if not shelf.store.holds(shelf.features(view))]
+    log.info("Features: %s to make, %d in the store.", counted(len(missing), "view"), len(distinct) - len(missing))
+    failures = make_shards(shelf, list(map(wanted_of, missing)), machine)
+    shapes = {key: open_shard(shelf.features(view)).shape for key, view in distinct.items() if key not in failures}
     dims = Counter(dim for _, dim in shapes.values())
     usual_dim = max(dims, key=dims.__getitem__, default=0)
 
@@ -67,34 +49,40 @@ def collect_features(
     def report(view: View, problem: str, remedy: str) -> None:
         problems.append(Problem(take=view.take, camera=view.camera, path=view.path, problem=problem, remedy=remedy))
 
-    for key, view in zip(keys, views, strict=True):
-        if key in failures:
+    for view in views:
+        if (key := shelf.key(view)) in failures:
             report(view, failures[key].cause, failures[key].remedy)
             continue
-        seconds, dim = shapes[key]
+        (seconds, dim), notes = shapes[key], shelf.notes(view)
         if dim != usual_dim:
             problem = f"its rows have {dim} values, and most files' have {usual_dim}"
             report(view, problem, "Use one kind of feature, saved as (rows, dim) and not transposed.")
             continue
-        for note in maker.notes(key):
+        for note in notes:
             report(view, note, "Check that the file is whole.")
-        if files and settings.pooling == "foreground" and seconds == 1:
+        if shelf.files and shelf.settings.pooling == "foreground" and seconds == 1:
             problem = "it has one row, and so no background to differ from: its foreground features say little"
             report(view, problem, "For such short videos, choose another features.pooling.")
         name = shard_name(view.take, view.camera)
-        (out / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(maker.path(key), out / name)
-        rows.append(vars(view) | {"path": name, "seconds": seconds, "dim": dim, "key": key})
+        link_or_copy(shelf.features(view), out / name, link=machine.link_outputs)
+        rows.append(vars(view) | {"path": name, "seconds": seconds, "dim": dim, "key": key, "notes": notes})
     write_table(out / INDEX_NAME, rows, SHARDS)
-    write_json(out / RECIPE_NAME, recipe | {"dim": usual_dim})
+    write_json(out / RECIPE_NAME, shelf.recipe | {"dim": usual_dim})
     return Collected(problems, len(views) - len(rows))
 
 
-def _recipe(files: ModelFiles | None, settings: FeatureSettings) -> dict[str, Any]:
-    if files is None:
-        return {"format_version": 1, "ready_made": True, "frames_per_second": settings.frames_per_second}
-    return {"format_version": 1, "ready_made": False, "revision": files.revision, **asdict(settings)}
-
-
-def _timing(view: View) -> list[float | None]:
-    return [view.rows_per_second, view.first_row_seconds, view.seconds]
+def refill_features(store: Store, out: Path, *, link: bool) -> int:
+    """Gives the store the shards under `out` that it lacks, as after `dvc pull`. Returns how many."""
+    added = 0
+    with contextlib.suppress(InputError):  # there is no such output yet
+        for row in read_rows(out / INDEX_NAME, SHARDS):
+            shard = out / shard_name(row["take"], row["camera"])
+            if not is_key(row["key"]) or (path := store.path("features", row["key"], ".npz")).exists():
+                continue
+            if is_intact(shard):
+                if row["notes"]:
+                    store.put_json("features", row["key"], row["notes"])
+                with store.adding(path) as partial:
+                    link_or_copy(shard.resolve(), partial, link=link)
+                added += 1
+    return added

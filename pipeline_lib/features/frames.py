@@ -1,7 +1,7 @@
 """The job that a decoding worker runs. It imports neither torch nor any model's library."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 from pipeline_lib.video.decord_sampling import sample_with_decord
 from pipeline_lib.video.picture import Framing
 from pipeline_lib.video.sampling import sample_with_pyav
+from pipeline_lib.video.stills import StillsOrder
 
 _FRAMES_PER_MESSAGE = 8
 _SIGN_OF_LIFE_SECONDS = 1.0  # a slow 8K video must not be taken for a hanging one
@@ -21,14 +22,19 @@ class DecodeJob:
     frames_per_second: int
     framing: Framing
     decoder: str
+    stills: Sequence[StillsOrder] = ()
+    """Only PyAV picks these up on its way."""
 
 
-def decode(job: DecodeJob) -> Iterator[np.ndarray | list[str]]:
+def decode(job: DecodeJob, gpu: int | None = None) -> Iterator[np.ndarray | list[str]]:
     """Yields stacks of frames, (n, height, width, 3), and last the notes on what was wrong with the file."""
     notes: list[str] = []
-    sample = sample_with_decord if job.decoder == "decord" else sample_with_pyav
+    if job.decoder == "decord":
+        frames = sample_with_decord(job.path, job.frames_per_second, job.framing)
+    else:
+        frames = sample_with_pyav(job.path, job.frames_per_second, job.framing, notes, job.stills, gpu)
     stack, sent_at = [], time.monotonic()
-    for frame in sample(job.path, job.frames_per_second, job.framing, notes):
+    for frame in frames:
         stack.append(frame)
         if len(stack) == _FRAMES_PER_MESSAGE or time.monotonic() > sent_at + _SIGN_OF_LIFE_SECONDS:
             yield np.stack(stack)

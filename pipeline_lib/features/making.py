@@ -1,83 +1,111 @@
 """Making the shards that the store lacks, from video or from ready-made files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline_lib.datasets.catalog import View
 from pipeline_lib.features.ready_made import resample
-from pipeline_lib.features.settings import FeatureSettings
+from pipeline_lib.features.settings import PatchSettings
+from pipeline_lib.features.shelf import Shelf
 from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.runtime.hub import ModelFiles
+from pipeline_lib.runtime.fleet import spread
 from pipeline_lib.runtime.machine import MachineSettings
-from pipeline_lib.runtime.progress import log, progress, sized
+from pipeline_lib.runtime.progress import Advance, log, progress, sized
 from pipeline_lib.runtime.workers import Failed
-from pipeline_lib.storage.shards import ShardWriter, is_intact
-from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.shards import ShardWriter
+from pipeline_lib.video.stills import StillsOrder
+
+if TYPE_CHECKING:
+    from pipeline_lib.features.extraction import Extractor
 
 _COPIES = 3  # the store, the output, and DVC's cache
 
 
 @dataclass(frozen=True)
-class ShardMaker:
-    """Views come by their key in the store. Each shard is stored as soon as it is whole; failures are returned."""
+class Wanted:
+    """A view's features, and what else its one pass should leave in the store."""
 
-    root: Path
-    settings: FeatureSettings
-    store: Store
+    view: View
+    patches: PatchSettings | None = None
+    stills: Sequence[StillsOrder] = ()
 
-    def path(self, key: str) -> Path:
-        return self.store.path("features", key, ".npz")
 
-    def has(self, key: str) -> bool:
-        path = self.path(key)
-        if path.exists() and not is_intact(path):
-            log.warning("%s is damaged, and will be made again.", path)
-            path.unlink(missing_ok=True)
-        return path.exists()
+def make_shards(shelf: Shelf, wanted: Sequence[Wanted], machine: MachineSettings) -> dict[str, Failed]:
+    """Each is stored as soon as it is whole. Returns the failures, by the view's key."""
+    if not wanted:
+        return {}
+    with progress("Extracting features", sum(each.view.seconds for each in wanted)) as advance:
+        if shelf.files is None:
+            return dict(_resample(shelf, wanted, advance))
+        # The longest first, so that no decoder is left alone with one at the end.
+        longest_first = sorted(wanted, key=lambda each: -each.view.seconds)
+        return dict(spread(_Extraction(shelf), longest_first, machine, advance))
 
-    def notes(self, key: str) -> list[str]:
-        """What was wrong with the video, short of making it unusable."""
-        return self.store.get_json("features", key) or []
 
-    def extract(self, views: dict[str, View], files: ModelFiles, machine: MachineSettings) -> dict[str, Failed]:
-        from pipeline_lib.features.extraction import Extractor
+@dataclass
+class _Extraction:
+    shelf: Shelf
+    extractor: "Extractor | None" = None
 
-        extractor, keys, failures = Extractor(files, self.settings, machine), list(views), {}
-        seconds = sum(view.seconds for view in views.values())
-        self._announce_disk(seconds, extractor.dim)
-        with progress("Extracting features", seconds) as advance:
-            for index, outcome in extractor.extract([self.root / view.path for view in views.values()], advance):
-                if isinstance(outcome, Failed):
-                    failures[keys[index]] = outcome
-                    continue
-                if outcome.notes:
-                    self.store.put_json("features", keys[index], outcome.notes)
-                self._keep(keys[index], outcome.shard)
+    def __call__(self, items: Sequence[Wanted], machine: MachineSettings, advance: Advance) -> list[tuple[str, Failed]]:
+        from pipeline_lib.features.extraction import Extractor, Order
+
+        shelf, failures = self.shelf, []
+        assert shelf.files
+        wanted = [each for each in items if not all(path.exists() for path in self._paths(each))]
+        if self.extractor is None:
+            self.extractor = Extractor(shelf.files, shelf.settings, machine)
+            _check_disk(shelf, wanted, self.extractor)
+        orders = [Order(shelf.root / each.view.path, each.patches, each.stills) for each in wanted]
+        for index, outcome in self.extractor.extract(orders, advance):
+            key = shelf.key(wanted[index].view)
+            if isinstance(outcome, Failed):
+                failures.append((key, outcome))
+                continue
+            if outcome.notes:
+                shelf.store.put_json("features", key, outcome.notes)
+            shards = zip(self._paths(wanted[index]), [outcome.shard, outcome.patches], strict=False)
+            for path, shard in reversed(list(shards)):  # the features come last: they say that the pass is done
+                _keep(shelf, path, shard)
         return failures
 
-    def resample(self, views: dict[str, View]) -> dict[str, Failed]:
-        failures = {}
-        with progress("Resampling features", len(views)) as advance:
-            for key, view in views.items():
-                try:
-                    self._keep(key, resample(self.root / view.path, view, self.settings.frames_per_second))
-                except InputError as error:
-                    failures[key] = Failed(error.cause, error.remedy)
-                except ValueError as error:
-                    failures[key] = Failed(str(error), "Extract it again, or scale the values down.")
-                advance(1)
-        return failures
+    def _paths(self, wanted: Wanted) -> list[Path]:
+        patches = [self.shelf.patches(wanted.view, wanted.patches)] if wanted.patches else []
+        return [self.shelf.features(wanted.view), *patches]
 
-    def _keep(self, key: str, shard: ShardWriter) -> None:
-        with self.store.adding(self.path(key)) as partial:
-            shard.save(partial)
 
-    def _announce_disk(self, seconds: float, dim: int) -> None:
-        needed, free = seconds * dim * 2, self.store.free_bytes()
-        work = f"{seconds / 3600:.1f} video hours at {dim} values a second"
+def _resample(shelf: Shelf, wanted: Sequence[Wanted], advance: Advance) -> list[tuple[str, Failed]]:
+    failures = []
+    for view in (each.view for each in wanted):
+        try:
+            _keep(shelf, shelf.features(view), resample(shelf.root / view.path, view, shelf.settings.frames_per_second))
+        except InputError as error:
+            failures.append((shelf.key(view), Failed(error.cause, error.remedy)))
+        except ValueError as error:
+            failures.append((shelf.key(view), Failed(str(error), "Extract it again, or scale the values down.")))
+        advance(view.seconds)
+    return failures
+
+
+def _keep(shelf: Shelf, path: Path, shard: ShardWriter) -> None:
+    with shelf.store.adding(path) as partial:
+        shard.save(partial)
+
+
+def _check_disk(shelf: Shelf, wanted: Sequence[Wanted], extractor: "Extractor") -> None:
+    seconds, free = sum(each.view.seconds for each in wanted), shelf.store.free_bytes()
+    features = seconds * extractor.dim * 2
+    patches = sum(
+        each.view.seconds * each.patches.cells * (1 + each.patches.foreground) for each in wanted if each.patches
+    ) * (shelf.settings.frames_per_second * extractor.patch_channels * 2)
+    if features * _COPIES + patches > free / 100:
         log.info(
-            "%s need %s of disk (store, data/, DVC's cache); %s is free.", work, sized(needed * _COPIES), sized(free)
+            "Features need %s of disk (store, data/, DVC's cache), and patch tokens %s; %s is free.",
+            *map(sized, (features * _COPIES, patches, free)),
         )
-        if needed > free:
-            cause = f"the features need {sized(needed)} here, and {sized(free)} is free"
-            raise InputError(self.store.root, cause, "Free some space, or point machine.store at a larger disk.")
+    if features + patches > free:
+        cause = f"features and patch tokens need {sized(features + patches)} here, and {sized(free)} is free"
+        remedy = "Free some space, point machine.store at a larger disk, or choose a coarser prism.patches.grid."
+        raise InputError(shelf.store.root, cause, remedy)

@@ -22,3 +22,20 @@ class FeatureSettings:
             raise ValueError("size must be a width and a height from 8 to 4096")
         if self.pooling == "output" and self.layers != (-1,):
             raise ValueError("pooling: output is the model's own last vector, so layers must be [-1]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchSettings:
+    grid: tuple[int, int]
+    """Columns and rows."""
+
+    foreground: bool
+    keep: Literal["all", "train"]
+
+    def __post_init__(self) -> None:
+        if not all(1 <= side <= 64 for side in self.grid):
+            raise ValueError("grid must be a number of columns and of rows, from 1 to 64")
+
+    @property
+    def cells(self) -> int:
+        return self.grid[0] * self.grid[1]

@@ -1,6 +1,7 @@
 """Telling whether a file has changed, without reading terabytes."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 
 _BLOCK_BYTES = 1 << 16
@@ -21,12 +22,16 @@ def quick_digest(path: Path, *, whole_up_to_bytes: int = 1 << 20) -> str:
     return digest.hexdigest()[:32]
 
 
-def folder_digest(folder: Path) -> str:
-    """Of every visible file's name and whole content."""
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def folder_digest(folder: Path, digest_of: Callable[[Path], str] = file_digest) -> str:
+    """Of every visible file's name and content."""
     digest = hashlib.sha256()
     for path in sorted(folder.rglob("*")):
         relative = path.relative_to(folder)
         if path.is_file() and not any(part.startswith(".") for part in relative.parts):
-            with path.open("rb") as file:
-                digest.update(relative.as_posix().encode() + hashlib.file_digest(file, "sha256").digest())
+            digest.update(relative.as_posix().encode() + bytes.fromhex(digest_of(path)))
     return digest.hexdigest()[:40]

@@ -71,6 +71,23 @@ def locate_model(name: str, base: Path) -> ModelFiles:
     )
 
 
+def same_model(name: str, revision: str, trained: Path) -> ModelFiles:
+    """The pretrained model that the one in the folder `trained` rests on, with the very same weights.
+
+    One that came from a local folder is looked for inside `trained` first, so that the two can travel together.
+    """
+    places = [folder / Path(name).name for folder in (trained, trained.parent)]
+    places += [folder / Path(name).expanduser() for folder in (Path.cwd(), *trained.resolve().parents)]
+    folders = [folder for folder in dict.fromkeys(place.resolve() for place in places) if folder.is_dir()]
+    if found := next((folder for folder in folders if folder_digest(folder) == revision), None):
+        return ModelFiles(name, found, revision)
+    if folders or Path(name).expanduser().is_absolute() or name.count("/") != 1:
+        cause = f"it was trained on the model in {name}, which is missing here or has changed"
+        raise InputError(trained, cause, f"Copy that folder, as it was, to {places[0]}.")
+    files = locate_model(name, trained)
+    return files if files.revision == revision else locate_model(f"{name.partition('@')[0]}@{revision}", trained)
+
+
 @contextmanager
 def loading(files: ModelFiles, purpose: str) -> Iterator[None]:
     """Turns whatever a model library raises for unsuitable files into one line that names the model."""
@@ -89,11 +106,15 @@ def loading(files: ModelFiles, purpose: str) -> Iterator[None]:
 
 def load_transformers_model(loader: Any, files: ModelFiles, **options: Any) -> Any:
     """`loader.from_pretrained`, without its chatter, and refusing to invent weights that the files lack."""
+    import torch
     from transformers.utils import logging
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    model, report = loader.from_pretrained(files.folder, output_loading_info=True, trust_remote_code=False, **options)
+    with torch.random.fork_rng(devices=[]):  # it may load in the midst of training, whose draws must not move
+        model, report = loader.from_pretrained(
+            files.folder, output_loading_info=True, trust_remote_code=False, **options
+        )
     missing = sorted(key for key in report["missing_keys"] if "pooler" not in key)
     if missing:
         raise InputError(files.name, f"its files lack weights such as {missing[0]}", "Download it again.")

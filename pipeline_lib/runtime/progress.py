@@ -2,7 +2,9 @@
 
 import io
 import logging
+import math
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,14 +12,17 @@ from pipeline_lib.runtime.errors import InputError, Problem
 
 log = logging.getLogger("crossview")
 
+Advance = Callable[[float], None]
+
 _PROBLEMS_SHOWN = 8
+_QUIET_SECONDS = 60
 
 
 @contextmanager
-def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yields a function that advances a bar, with the time left, by an amount."""
-    if not sys.stderr.isatty() or not total:
-        yield lambda amount: None
+def progress(description: str, total: float) -> Iterator[Advance]:
+    """Yields a function that advances a bar, with the time left, by an amount. A log file gets a line a minute."""
+    if not sys.stderr.isatty() or not total or log.level > logging.INFO:
+        yield _in_lines(description, total)
         return
     from rich.console import Console
     from rich.progress import Progress
@@ -25,6 +30,20 @@ def progress(description: str, total: float) -> Iterator[Callable[[float], None]
     with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(description, total=total)
         yield lambda amount: bar.advance(task, amount)
+
+
+def _in_lines(description: str, total: float) -> Advance:
+    started = said = time.monotonic()
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal said, done
+        done += amount
+        if (now := time.monotonic()) > said + _QUIET_SECONDS and 0 < done < total:
+            said, minutes_left = now, (now - started) * (total / done - 1) / 60
+            log.info("%s: %.0f%%, about %d min left.", description, 100 * done / total, math.ceil(minutes_left))
+
+    return advance
 
 
 def counted(number: int, noun: str) -> str:

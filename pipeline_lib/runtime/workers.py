@@ -6,6 +6,7 @@ interpreters, so they never import torch by inheritance, and scripts need no `__
 """
 
 import contextlib
+import errno
 import os
 import pickle
 import queue
@@ -20,8 +21,11 @@ from typing import IO, Any
 
 from pipeline_lib.runtime.errors import InputError
 
+Work = Callable[[Any], Iterable[Any]]
+
 _QUEUED_PER_WORKER = 4
 _START_UP_SECONDS = 120
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -35,23 +39,20 @@ class Failed:
     remedy: str
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def run_in_workers(
-    work: Callable[[Any], Iterable[Any]], jobs: Sequence[Any], *, workers: int, stall_seconds: float
+    work: Work | Sequence[Work], jobs: Sequence[Any], *, workers: int, stall_seconds: float
 ) -> Generator[tuple[int, Any], None, None]:
     """Yields `(job index, item)` for all that `work(job)` yields, and then `Done` or `Failed` for the job.
 
-    Jobs interleave. `work` must be importable. One that yields nothing for `stall_seconds` is killed.
-    Workers wait when the caller falls behind, so memory stays flat.
+    Jobs interleave. `work` must be importable; a list gives each worker its own. One that yields nothing for
+    `stall_seconds` is killed. Workers wait when the caller falls behind, so memory stays flat.
     """
     pending: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
     for numbered in enumerate(jobs):
         pending.put(numbered)
     results: queue.Queue[tuple[int, Any]] = queue.Queue(_QUEUED_PER_WORKER * workers)
-    crew = [_Worker(work, pending, results, stall_seconds) for _ in range(min(workers, len(jobs)))]
+    works = [work] * workers if callable(work) else work
+    crew = [_Worker(each, pending, results, stall_seconds) for each in works[: min(workers, len(jobs))]]
     unfinished = len(jobs)
     try:
         while unfinished:
@@ -75,7 +76,7 @@ class _Worker:
 
     def __init__(
         self,
-        work: Callable[[Any], Iterable[Any]],
+        work: Work,
         pending: queue.SimpleQueue[tuple[int, Any]],
         results: queue.Queue[tuple[int, Any]],
         stall_seconds: float,
@@ -125,7 +126,7 @@ class _Worker:
             self._start()
         try:
             self._send(job)
-            while not isinstance(item := self._receive(self._stall_seconds), Done | Failed):
+            while not isinstance(item := self._receive(self._stall_seconds), Done | Failed | OSError):
                 yield item
             yield item
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -184,7 +185,10 @@ def _work_forever() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not corrupt the replies
-    work = pickle.load(sys.stdin.buffer)
+    try:
+        work = pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):  # the parent died while this started
+        os._exit(0)
     jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -206,5 +210,8 @@ def _work_forever() -> None:
         except InputError as error:
             _write(Failed(error.cause, error.remedy), replies)
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in _NO_SPACE:  # no fault of this job's: it ends the run
+                _write(OSError(error.errno, error.strerror, error.filename), replies)
+                continue
             cause = f"reading it failed ({type(error).__name__}: {' '.join(str(error).split())})"
             _write(Failed(cause, "Check that the file is sound; if it is, report this fault."), replies)

@@ -1,16 +1,19 @@
 """Atomic writes, and names that are safe to use in a path."""
 
+import contextlib
+import itertools
 import json
+import re
+import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 LEFT_OUT = "left_out.txt"
 
 
-@contextmanager
+@contextlib.contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yields a temporary name beside `path`, which replaces `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -22,15 +25,42 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as partial:
-        partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8", newline="\n")
+        partial.write_text(text, "utf-8", errors="replace", newline="\n")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def link_or_copy(source: Path, path: Path, *, link: bool) -> None:
+    """A hard link where one is asked for and the file system allows it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # writing through an old link would change the file at its other end
+    if link:
+        with contextlib.suppress(OSError):
+            return path.hardlink_to(source)
+    shutil.copyfile(source, path)
+    return None
 
 
 def mark_left_out(folder: Path, reason: str) -> None:
     """For an output folder with nothing to hold. DVC needs it to exist, and warns on every run if it is empty."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / LEFT_OUT).write_text(reason + "\n", encoding="utf-8")
+
+
+def file_names(texts: Iterable[str]) -> list[str]:
+    """A stem for each text that is safe on any system, and differs from the others' even where case is ignored."""
+    names: dict[str, str] = {}
+    for text in texts:
+        stem = name = re.sub(r"[^\w-]+", "_", text)[:60].strip("_-") or "unnamed"
+        numbers = itertools.count(2)
+        while name.casefold() in names:
+            name = f"{stem}-{next(numbers)}"
+        names[name.casefold()] = name
+    return list(names.values())
 
 
 def is_plain_name(name: str) -> bool:

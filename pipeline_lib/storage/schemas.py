@@ -29,8 +29,9 @@ NARRATIONS = declare(
 POSE_FILES = declare("pose_files", 1, take=TEXT, kind=TEXT, camera=TEXT, path=TEXT, first_row=pa.int64(), digest=TEXT)
 PROBLEMS = declare("problems", 1, take=TEXT, camera=TEXT, path=TEXT, problem=TEXT, remedy=TEXT)
 SHARDS = declare(
-    "shards", 1,
+    "shards", 2,
     take=TEXT, camera=TEXT, is_ego=FLAG, offset_seconds=REAL, path=TEXT, seconds=WHOLE, dim=WHOLE, key=TEXT,
+    notes=pa.list_(TEXT),
 )  # fmt: skip
 RANKINGS = declare(
     "rankings", 1,
@@ -38,8 +39,14 @@ RANKINGS = declare(
     alignment=pa.float32(), in_front=FLAG, basis=TEXT,
 )  # fmt: skip
 CAPTIONS = declare(
-    "captions", 1,
+    "captions", 2,
     take=TEXT, camera=TEXT, start_seconds=REAL, end_seconds=REAL, invariant=TEXT, variant=TEXT, source=TEXT,
+    invariant_leak=REAL, variant_leak=REAL, leaks=FLAG,
+)  # fmt: skip
+REPLIES = declare(
+    "replies", 1,
+    take=TEXT, camera=TEXT, start_seconds=REAL, end_seconds=REAL, asked_for=TEXT, attempt=WHOLE,
+    text=TEXT, refused=FLAG, usable=FLAG, key=TEXT,
 )  # fmt: skip
 TEXT_VECTORS = declare("text_vectors", 1, text=TEXT, vector=VECTOR)
 TRUE_VISIBILITY = declare(

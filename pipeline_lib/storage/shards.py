@@ -1,9 +1,11 @@
 """Per-second features of one view, as an uncompressed NPZ file that can be memory-mapped."""
 
+import os
 import shutil
 import struct
 import tempfile
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +67,15 @@ def write_shard(path: Path, features: np.ndarray) -> None:
     writer.save(path)
 
 
+def mapped(blocks: Iterable[np.ndarray], folder: Path) -> np.ndarray:
+    """The blocks' rows as one float16 array, mapped from a nameless file: it may be larger than memory."""
+    with tempfile.TemporaryFile(dir=folder if os.access(folder, os.W_OK) else None) as file:
+        for block in blocks:
+            file.write(np.ascontiguousarray(block, np.float16).data)
+        file.flush()
+        return np.asarray(np.memmap(file, np.float16, "r+")).reshape(-1, block.shape[1])
+
+
 def open_shard(path: Path) -> np.ndarray:
     """The (seconds, dim) float16 features, memory-mapped and read-only."""
     try:
@@ -79,12 +90,3 @@ def open_shard(path: Path) -> np.ndarray:
             return np.memmap(path, dtype, "r", file.tell(), shape)
     except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(path, "it is missing or damaged", "Run `dvc repro` to write it again.") from error
-
-
-def is_intact(path: Path) -> bool:
-    """Whether the file exists and its checksums hold."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.testzip() is None
-    except (OSError, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
-        return False

@@ -6,18 +6,35 @@ import hashlib
 import importlib.util
 import json
 import os
+import re
 import shutil
 import uuid
+import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from pipeline_lib.runtime.progress import log
 
 
 def key_of(*parts: Any) -> str:
     """A key from anything that JSON can hold. Give it the content, model revision, settings and code."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def is_key(text: str | None) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{32}", text or ""))
+
+
+def is_intact(path: Path) -> bool:
+    """Whether a shard or another zip archive exists and its checksums hold."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (OSError, EOFError, ValueError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
+        return False
 
 
 @functools.cache
@@ -57,14 +74,24 @@ class Store:
         finally:
             partial.unlink(missing_ok=True)
 
+    def holds(self, path: Path) -> bool:
+        """Whether an archive is there. A damaged one is removed, so that it is made again."""
+        if path.exists() and not is_intact(path):
+            log.warning("%s is damaged, and will be made again.", path)
+            path.unlink(missing_ok=True)
+        _mark_used(path)
+        return path.exists()
+
     def get_json(self, kind: str, key: str) -> Any:
         """The item, or None. A damaged one is removed, so that it is made again."""
         path = self.path(kind, key, ".json")
+        _mark_used(path)
         try:
             return json.loads(path.read_bytes())
         except FileNotFoundError:
             return None
         except ValueError:
+            log.warning("%s is damaged, and will be made again.", path)
             path.unlink(missing_ok=True)
             return None
 
@@ -72,6 +99,16 @@ class Store:
         with self.adding(self.path(kind, key, ".json")) as partial:
             partial.write_text(json.dumps(item), encoding="utf-8")
 
-    def free_bytes(self) -> int:
+    def made_root(self) -> Path:
         self.root.mkdir(parents=True, exist_ok=True)
-        return shutil.disk_usage(self.root).free
+        return self.root
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.made_root()).free
+
+
+def _mark_used(path: Path) -> None:
+    """Pruning goes by this. An item that is linked to an output keeps its time, or DVC would hash it again."""
+    with suppress(OSError):  # it is missing, or a colleague's
+        if path.stat().st_nlink == 1:
+            os.utime(path)

@@ -11,9 +11,11 @@ from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.files import atomic_path
 
 _FORMAT, _VERSION = b"crossview.format", b"crossview.version"
+_NEWEST = 2  # of any table
 
 
 def declare(name: str, version: int, /, **columns: pa.DataType) -> pa.Schema:
+    assert version <= _NEWEST
     return pa.schema(list(columns.items()), metadata={_FORMAT: name, _VERSION: str(version)})
 
 
@@ -43,11 +45,20 @@ def read_table(path: Path, schema: pa.Schema) -> pa.Table:
     if stamp.get(_FORMAT) != schema.metadata[_FORMAT]:
         raise InputError(path, f"it is not a {schema.metadata[_FORMAT].decode()} table", "Run `dvc repro`.")
     refuse_newer(path, int(stamp[_VERSION]), int(schema.metadata[_VERSION]))
+    if int(stamp[_VERSION]) < int(schema.metadata[_VERSION]):  # later versions only add columns
+        for column in schema:
+            if column.name not in table.column_names:
+                table = table.append_column(column, pa.nulls(len(table), column.type))
     return table
 
 
 def read_rows(path: Path, schema: pa.Schema) -> list[dict[str, Any]]:
     return read_table(path, schema).to_pylist()
+
+
+def refuse_newer_table(path: Path, metadata: dict[str, str]) -> None:
+    """For a table of any kind, from its Parquet metadata."""
+    refuse_newer(path, int(metadata.get(_VERSION.decode(), 1)), _NEWEST)
 
 
 def refuse_newer(path: Path, version: int, known: int) -> None:

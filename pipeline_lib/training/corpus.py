@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from pipeline_lib.datasets.catalog import Step, by_take
 from pipeline_lib.storage.schemas import SHARDS
-from pipeline_lib.storage.shards import INDEX_NAME, open_shard
+from pipeline_lib.storage.shards import INDEX_NAME, mapped, open_shard
 from pipeline_lib.storage.tables import read_rows
 
 
@@ -56,15 +56,8 @@ class Corpus:
     @cached_property
     def features(self) -> np.ndarray:
         """(rows, dim) float16."""
-        features, row = np.empty((self.row_count, open_shard(self.shards[0]).shape[1]), np.float16), 0
-        for shard in map(open_shard, self.shards):
-            features[row : row + len(shard)] = shard
-            row += len(shard)
-        return features
-
-    @cached_property
-    def row_count(self) -> int:
-        return sum(len(open_shard(path)) for path in self.shards)
+        # Beside the shards, since the system's temporary folder may itself be memory.
+        return mapped(map(open_shard, self.shards), self.shards[0].parent)
 
     @cached_property
     def view_at(self) -> np.ndarray:

@@ -41,11 +41,12 @@ class Encoder(nn.Module):
         )
         self.norm, self.mean_of_layers = nn.LayerNorm(width), mean_of_layers
 
-    def forward(self, tokens: torch.Tensor, valid: torch.Tensor | None = None) -> torch.Tensor:
-        """`tokens` is (batch, n, width); `valid` is (batch, n), false for padding."""
-        outputs = []
+    def forward(self, tokens: torch.Tensor, valid: torch.Tensor | None = None, *, causal: bool = False) -> torch.Tensor:
+        """`tokens` is (batch, n, width); `valid` is (batch, n), false for padding. `causal` hides later tokens."""
+        outputs, length = [], tokens.shape[1]
+        later = torch.ones(length, length, dtype=torch.bool, device=tokens.device).triu(1) if causal else None
         for layer in self.layers:
-            tokens = layer(tokens, src_key_padding_mask=None if valid is None else ~valid)
+            tokens = layer(tokens, later, None if valid is None else ~valid, is_causal=causal)
             outputs.append(tokens)
         return self.norm(torch.stack(outputs)).mean(dim=0) if self.mean_of_layers else self.norm(tokens)
 

@@ -6,8 +6,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
+from pipeline_lib.runtime.digests import file_digest
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.files import LEFT_OUT, atomic_path, write_json
+from pipeline_lib.storage.store import key_of
 from pipeline_lib.storage.tables import refuse_newer
 
 if TYPE_CHECKING:
@@ -15,17 +19,26 @@ if TYPE_CHECKING:
 
 VERSION = 1
 
+T = TypeVar("T")
 Model = TypeVar("Model", bound="torch.nn.Module")
 
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
 
 def save_model(folder: Path, model: "torch.nn.Module", task: str, description: dict[str, Any]) -> None:
-    from safetensors.torch import save
+    save_arrays(folder, {key: value.cpu().numpy() for key, value in model.state_dict().items()}, task, description)
+
+
+def save_arrays(folder: Path, arrays: dict[str, np.ndarray], task: str, description: dict[str, Any]) -> None:
+    from safetensors.numpy import save
 
     with atomic_path(folder / _WEIGHTS) as partial:
-        partial.write_bytes(save({key: value.cpu().contiguous() for key, value in model.state_dict().items()}))
+        partial.write_bytes(save({key: np.array(array, order="C") for key, array in arrays.items()}))
     write_json(folder / _DESCRIPTION, {"format_version": VERSION, "task": task, **description})
+
+
+def model_digest(folder: Path) -> str:
+    return key_of(file_digest(folder / _DESCRIPTION), file_digest(folder / _WEIGHTS))
 
 
 def holds_model(folder: Path) -> bool:
@@ -34,25 +47,35 @@ def holds_model(folder: Path) -> bool:
 
 def load_model(folder: Path, task: str, build: Callable[[dict[str, Any]], Model]) -> Model:
     """`build` makes the model from its description. It is returned with its weights, in evaluation mode."""
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
+    import torch
 
-    description, remedy = _read_description(folder, task), "Copy the model's whole folder again."
+    def fill(model: Model, arrays: dict[str, np.ndarray]) -> Model:
+        model.load_state_dict({key: torch.from_numpy(array) for key, array in arrays.items()})
+        return model.eval()
+
+    return load_arrays(folder, task, build, fill)
+
+
+def load_arrays(
+    folder: Path, task: str, build: Callable[[dict[str, Any]], T], fill: Callable[[T, dict[str, np.ndarray]], T]
+) -> T:
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    description, remedy = read_description(folder, task), "Copy the model's whole folder again."
     try:
         model = build(description)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(folder / _DESCRIPTION, f"it does not describe a model ({error})", remedy) from error
     try:
-        model.load_state_dict(load_file(folder / _WEIGHTS))
-    except (OSError, RuntimeError, SafetensorError) as error:
-        raise InputError(
-            folder / _WEIGHTS, f"it is missing or damaged, or does not fit {_DESCRIPTION}", remedy
-        ) from error
-    return model.eval()
+        return fill(model, load_file(folder / _WEIGHTS))
+    except (OSError, LookupError, RuntimeError, SafetensorError) as error:
+        cause = f"it is missing or damaged, or does not fit {_DESCRIPTION}"
+        raise InputError(folder / _WEIGHTS, cause, remedy) from error
 
 
-def _read_description(folder: Path, task: str) -> dict[str, Any]:
-    remedy = f"Name a model's folder under data/models/{task}, which `dvc repro` writes."
+def read_description(folder: Path, *tasks: str) -> dict[str, Any]:
+    remedy = f"Name a model's folder under data/models/{tasks[0]}, which `dvc repro` writes."
     if (folder / LEFT_OUT).is_file():
         reason = (folder / LEFT_OUT).read_text(encoding="utf-8")
         raise InputError(folder, f"this model was not trained: {reason}", "Choose another, or train it.")
@@ -62,8 +85,8 @@ def _read_description(folder: Path, task: str) -> dict[str, Any]:
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(folder, f"it has no readable {_DESCRIPTION}", remedy) from error
     refuse_newer(folder, version, VERSION)
-    if found != task:
-        raise InputError(folder, f"it is a model for {found}, not for {task}", remedy)
+    if found not in tasks:
+        raise InputError(folder, f"it is a model for {found}, not for {' or '.join(tasks)}", remedy)
     return description
 
 

@@ -4,6 +4,11 @@ Curves = list[dict[str, float]]
 """One row per epoch."""
 
 
+def mean_curves(curves: list[Curves]) -> Curves:
+    """Of several models that trained for the same epochs."""
+    return [{key: sum(row[key] for row in rows) / len(rows) for key in rows[0]} for rows in zip(*curves, strict=True)]
+
+
 class NotTrainable(Exception):  # noqa: N818 (it is an outcome, and no error)
     """The data set lacks what a model needs. Its stage says so, and lets the rest run."""
 

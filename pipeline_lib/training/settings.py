@@ -1,8 +1,11 @@
 """The `training` block that every model has in params.yaml, and the `transfer` section."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from pipeline_lib.runtime.bounds import bounded
+
+Input = Literal["features", "prism"]
 
 
 @dataclass(frozen=True, kw_only=True)

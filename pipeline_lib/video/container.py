@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
@@ -20,8 +21,11 @@ COPY_AGAIN = "Copy or download it again, or re-encode it with ffmpeg."
 
 
 @contextmanager
-def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
-    """Any fault of FFmpeg's inside the block becomes an `InputError` that names the file."""
+def open_video(path: Path, gpu: int | None = None) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """Any fault of FFmpeg's inside the block becomes an `InputError` that names the file.
+
+    With `gpu`, that card's own decoder does the work, unless it cannot handle the stream.
+    """
     if not path.is_file():
         raise InputError(path, "there is no such file", "Check the path.")
     size = path.stat().st_size
@@ -31,8 +35,11 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         raise InputError(path, f"the file is larger than the limit of {MAX_BYTES / 1e12:g} TB", "Split it.")
     # A playlist that poses as a video must not make FFmpeg reach the network.
     options = {"protocol_whitelist": "file", "max_pixels": str(MAX_FRAME_PIXELS)}
+    hardware = None if gpu is None else HWAccel("cuda", str(gpu), allow_software_fallback=True)
     try:
-        with av.open(f"file:{path.absolute()}", options=options, metadata_errors="replace") as container:
+        with av.open(
+            f"file:{path.absolute()}", options=options, metadata_errors="replace", hwaccel=hardware
+        ) as container:
             stream = _shown_stream(path, container)
             _refuse_cut_short(path, stream, size)
             stream.codec_context.thread_count = 1  # FFmpeg's threads can hang beside torch's

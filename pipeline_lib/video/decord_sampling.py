@@ -13,9 +13,7 @@ from pipeline_lib.video.picture import Converter, Framing
 _ROUNDING = 1 + 2e-7  # decord keeps its timestamps in float32
 
 
-def sample_with_decord(
-    path: Path, per_second: int, framing: Framing, notes: list[str]
-) -> Generator[np.ndarray, None, None]:
+def sample_with_decord(path: Path, per_second: int, framing: Framing) -> Generator[np.ndarray, None, None]:
     import decord
 
     with open_video(path) as (_, stream):  # for its limits and its check for truncation

@@ -43,6 +43,8 @@ class Converter:
         self._stored_size = [width, height][::order]
 
     def __call__(self, frame: VideoFrame) -> np.ndarray:
+        if frame.format.name == "nv12":  # from a GPU's decoder: the same samples, which scale alike only when planar
+            frame = frame.reformat(format="yuv420p")
         width, height = self._stored_size
         interpolation = self._framing.interpolation
         pixels = self._reformatter.reformat(

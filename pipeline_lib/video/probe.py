@@ -17,6 +17,11 @@ def estimate_seconds(path: Path) -> float:
     return seconds
 
 
+def whole_frame_rate(path: Path) -> int:
+    with open_video(path) as (_, stream):
+        return max(1, round(stream.average_rate or stream.guessed_rate or 30))
+
+
 def _confirmed_header_seconds(stream: VideoStream) -> float | None:
     entries = stream.index_entries
     if not (stream.duration and stream.time_base and stream.frames and len(entries) == stream.frames):

@@ -1,7 +1,7 @@
 """The frames that stand for each second of a video."""
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from fractions import Fraction
 from pathlib import Path
 
@@ -9,13 +9,11 @@ import numpy as np
 
 from pipeline_lib.video.clock import instants_before, row_count
 from pipeline_lib.video.container import open_video
-from pipeline_lib.video.decoding import shown_frames
+from pipeline_lib.video.decoding import FRAME_CODE, shown_frames
 from pipeline_lib.video.picture import Converter, Framing
+from pipeline_lib.video.stills import StillsOrder, StillsTaker
 
-SAMPLING_CODE = tuple(
-    f"pipeline_lib.video.{name}" for name in ("clock", "container", "decoding", "picture", "sampling")
-)
-"""The modules that decide which pixels are sampled. Whatever is stored from frames is keyed on them."""
+SAMPLING_CODE = (*FRAME_CODE, "pipeline_lib.video.clock", __name__)
 
 
 def sample_frames(
@@ -36,19 +34,26 @@ def sample_frames(
 
 
 def sample_with_pyav(
-    path: Path, per_second: int, framing: Framing, notes: list[str]
+    path: Path,
+    per_second: int,
+    framing: Framing,
+    notes: list[str],
+    stills: Sequence[StillsOrder] = (),
+    gpu: int | None = None,
 ) -> Generator[np.ndarray, None, None]:
     """As `sample_frames`. What was wrong with the file, short of making it unusable, is added to `notes`."""
+    taker = StillsTaker(stills)
 
     def holds_an_instant(start: Fraction, end: Fraction) -> bool:
-        return instants_before(end, per_second) > instants_before(start, per_second)
+        return instants_before(end, per_second) > instants_before(start, per_second) or taker.wants(start, end)
 
-    with open_video(path) as (container, stream):
+    with open_video(path, gpu) as (container, stream):
         convert = None
         # The first instants of a row come before we know that the video lasts long enough to have the row.
         waiting: deque[np.ndarray] = deque()
         taken = given = 0
         for frame, until, is_last in shown_frames(path, container, stream, holds_an_instant, notes):
+            taker.offer(frame, until, is_last)
             convert = convert or Converter(frame, float(stream.sample_aspect_ratio or 1), framing)
             certain = row_count(until) * per_second
             due = certain if is_last else instants_before(until, per_second)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from pipeline_lib.distillation.aligned_text import AlignedText
 from pipeline_lib.distillation.curriculum import Phase
 from pipeline_lib.distillation.grounding.model import Grounder
 from pipeline_lib.distillation.grounding.targets import TargetChooser
@@ -46,14 +47,12 @@ def learned_anchors(model: Grounder, corpus: Corpus, text: np.ndarray) -> Anchor
     return anchors
 
 
-def measure_alignment(
-    reported: Reported, text: np.ndarray | None, batches: list[Windows], anchors_of: Anchors
-) -> pa.Table:
+def measure_alignment(reported: Reported, text: AlignedText, batches: list[Windows], anchors_of: Anchors) -> pa.Table:
     """One row per window, over its seconds that have a ranked ego and a negative."""
     corpus = reported.corpus
-    chooser, random, items = TargetChooser(corpus, text, _MEASURE), np.random.default_rng(0), []
+    chooser, random, items = TargetChooser(corpus, _MEASURE, text.shared_space), np.random.default_rng(0), []
     for windows in batches:
-        rows, anchors = chooser.rows(windows, Phase(1, is_last=True), random), anchors_of(windows)
+        rows, anchors = chooser.rows(windows, text.vectors, Phase(1, is_last=True), random), anchors_of(windows)
         has_ego = corpus.is_ego[windows.take[:, None], corpus.view_at[windows.moments, 0]]
         for index, kept in enumerate(has_ego & (rows[..., 0] >= 0) & (rows[..., 1:] >= 0).any(axis=2)):
             if kept.any():

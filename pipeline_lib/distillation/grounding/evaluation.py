@@ -49,9 +49,7 @@ def evaluate_grounding(
         items = results.keep("evaluation/grounding/detection", name, whole_video.find_items(reported, find))
         results.scores += whole_video.detection_scores(name, items, settings.resamples)
     for name, anchors_of in anchors.items():
-        measured = ego_alignment.measure_alignment(
-            reported, text.vectors if text.shared_space else None, batches, anchors_of
-        )
+        measured = ego_alignment.measure_alignment(reported, text, batches, anchors_of)
         results.keep("evaluation/grounding/ego_alignment", name, measured)
         if name in folders:
             results.keep(

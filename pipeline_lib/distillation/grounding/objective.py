@@ -1,13 +1,11 @@
 """A batch of windows to the terms of equation 6."""
 
-import math
-
 import numpy as np
 import torch
 
 from pipeline_lib.distillation.curriculum import Phase, phase_at
 from pipeline_lib.distillation.grounding.model import Grounder
-from pipeline_lib.distillation.grounding.networks import DenseNetwork
+from pipeline_lib.distillation.grounding.networks import DenseNetwork, Inputs
 from pipeline_lib.distillation.grounding.settings import DenseSettings, RegressionSettings, WindowSettings
 from pipeline_lib.distillation.grounding.targets import TargetChooser
 from pipeline_lib.distillation.grounding.windows import Windows, WindowSampler
@@ -15,11 +13,15 @@ from pipeline_lib.distillation.losses import distillation_loss, second_losses, s
 from pipeline_lib.distillation.settings import CurriculumSettings
 from pipeline_lib.runtime.devices import upload
 from pipeline_lib.training.corpus import Corpus
-from pipeline_lib.training.loop import Step
+from pipeline_lib.training.loop import updates_per_epoch
+from pipeline_lib.training.objective import Step, Terms
+from pipeline_lib.training.ranks import shared
+from pipeline_lib.training.resident import resident
 
 _WINDOWS, _TARGETS, _ABSENT = range(3)  # random streams
+_QUERIES_PADDED_TO = 16
 
-_Terms = dict[str, torch.Tensor]
+_Batch = dict[str, torch.Tensor]
 
 
 class GroundingObjective:
@@ -32,8 +34,11 @@ class GroundingObjective:
         network: RegressionSettings | DenseSettings,
         curriculum: CurriculumSettings | None,
     ) -> None:
-        self._model, self._corpus, self._text = model, corpus, text
+        self._model, self._corpus, self._text = model, corpus, upload(text, model.device)
         self._network, self._curriculum = network, curriculum
+        self._features = resident(corpus.features, model.device)
+        distils = curriculum and model.distillation_head
+        self._chooser = TargetChooser(corpus, curriculum, model.shape.shared_space) if curriculum and distils else None
         self._sampler = WindowSampler(
             corpus, windows, repeat_worse_views=bool(curriculum and curriculum.repeat_worse_views)
         )
@@ -41,69 +46,78 @@ class GroundingObjective:
         self.examples_per_epoch = self._sampler.per_epoch
         self.weights = {"distillation": curriculum.weight if curriculum else 0.0}
         if isinstance(network, RegressionSettings):
-            self.weights |= {
-                "centre": network.centre_weight,
-                "duration": network.duration_weight,
-                "iou": network.iou_weight,
-            }
+            self.weights |= {name: getattr(network, f"{name}_weight") for name in ("centre", "duration", "iou")}
 
-    def losses(self, step: Step) -> _Terms:
-        model, windows = self._model, self._sampler.draw(step.batch_size, step.random(_WINDOWS))
+    @property
+    def can_be_captured(self) -> bool:
+        """The paper's model, with its features on the device, and no position offset for the host to draw."""
+        fixed = isinstance(self._network, RegressionSettings) and not self._network.position_offset
+        return fixed and self._features.device == self._model.device
+
+    def losses(self, step: Step) -> Terms:
+        batch = self.draw(step, padded=False)
+        return self.terms({key: upload(array, self._model.device) for key, array in batch.items()})
+
+    def draw(self, step: Step, *, padded: bool) -> dict[str, np.ndarray]:
+        windows = self._sampler.draw(step.batch_size, step.random(_WINDOWS))
+        if padded:
+            queries = -(-windows.labels.shape[1] // _QUERIES_PADDED_TO) * _QUERIES_PADDED_TO
+            windows = windows.padded(self._model.shape.chunk_seconds, queries)
+        batch = {"rows": windows.rows, "valid": windows.valid, "labels": windows.labels}
         if isinstance(self._network, DenseSettings):
-            terms, video = self._dense_losses(windows, self._network.absent_steps, step.random(_ABSENT))
+            batch |= self._dense_questions(windows, self._network.absent_steps, step.random(_ABSENT))
         else:
-            terms, video = self._regression_losses(windows)
-        if self._curriculum and model.distillation_head:
-            chooser = TargetChooser(self._corpus, self._text if model.shape.shared_space else None, self._curriculum)
-            rows = chooser.rows(windows, self._phase(step.number, step.total), step.random(_TARGETS))
-            targets, present = (upload(array, model.device) for array in (self._corpus.features[rows], rows >= 0))
-            terms["distillation"] = distillation_loss(
-                model.distillation_head(video), targets, present, self._curriculum.temperature
-            )
+            spans = np.stack([windows.spans.mean(axis=2), np.diff(windows.spans)[..., 0]], axis=2)
+            batch["spans"] = (spans / self._model.shape.chunk_seconds).astype(np.float32)
+        if self._chooser:
+            batch |= self._chooser.plan(windows, self._phase(step.number, step.total), step.random(_TARGETS))
+        return batch
+
+    def terms(self, batch: _Batch) -> Terms:
+        network, labels = self._model.network, batch.get("questions", batch["labels"])
+        asked = labels >= 0
+        attended = asked | (torch.arange(asked.shape[1], device=asked.device) == 0)  # attention over nothing is NaN
+        inputs = Inputs(self._gather(batch["rows"]).float(), batch["valid"], self._text[labels], attended)
+        answers, video = shared(lambda *parts: network(Inputs(*parts)), *inputs)
+        if isinstance(network, DenseNetwork):
+            present = batch["labels"].shape[1]
+            own = inputs._replace(text=inputs.text[:, :present], text_valid=attended[:, :present])
+            arranged = network.arrange(answers[:, :present], own)
+            terms = second_losses(answers, arranged, batch["answers"], asked[..., None] & batch["valid"][:, None])
+        else:
+            terms = span_losses(answers, batch["spans"], asked)
+        if self._chooser and self._model.distillation_head:
+            rows = self._chooser.resolve(batch, inputs.video, self._text, self._gather)
+            anchors, temperature = self._model.distillation_head(video), self._chooser.settings.temperature
+            terms["distillation"] = distillation_loss(anchors, self._gather(rows), rows >= 0, temperature)
         return terms
 
     def phases_by_epoch(self) -> list[int]:
         """The phase in which each epoch ends. Empty without a curriculum."""
         if not (self._curriculum and self._curriculum.enabled):
             return []
-        training = self._network.training
-        steps = math.ceil(self.examples_per_epoch / training.batch_size)
-        return [
-            self._phase((epoch + 1) * steps - 1, training.epochs * steps).number for epoch in range(training.epochs)
-        ]
+        epochs = self._network.training.epochs
+        steps = updates_per_epoch(self.examples_per_epoch, self._network.training)
+        return [self._phase((epoch + 1) * steps - 1, epochs * steps).number for epoch in range(epochs)]
+
+    def _gather(self, rows: torch.Tensor) -> torch.Tensor:
+        found = self._features.index_select(0, rows.flatten().clamp(min=0).to(self._features.device))
+        return found.to(rows.device).unflatten(0, rows.shape)
 
     def _phase(self, step: int, total: int) -> Phase:
         assert self._curriculum
         phases = self._curriculum.phases
-        count = max(map(len, self._corpus.cameras)) if phases == "auto" else phases
+        count = self._corpus.is_ego.shape[1] if phases == "auto" else phases
         return phase_at(step, total, count, self._curriculum.final_share)
 
-    def _regression_losses(self, windows: Windows) -> tuple[_Terms, torch.Tensor]:
-        model = self._model
-        spans, video = model.network(model.inputs(self._corpus, self._text, windows))
-        true = (
-            np.stack([windows.spans.mean(axis=2), np.diff(windows.spans)[..., 0]], axis=2) / model.shape.chunk_seconds
-        )
-        return span_losses(
-            spans, upload(true.astype(np.float32), model.device), upload(windows.labels >= 0, model.device)
-        ), video
-
-    def _dense_losses(
+    def _dense_questions(
         self, windows: Windows, absent_steps: int, random: np.random.Generator
-    ) -> tuple[_Terms, torch.Tensor]:
+    ) -> dict[str, np.ndarray]:
         """Each window is also asked about steps that it does not show: of its own take, and of any."""
-        model, shape = self._model, (len(windows.take), absent_steps)
-        of_take = self._corpus.step_label[windows.take]
+        shape, of_take = (len(windows.take), absent_steps), self._corpus.step_label[windows.take]
         places = (random.random(shape) * (of_take >= 0).sum(axis=1, keepdims=True)).astype(int)
         others = random.choice(self._trained_labels, shape)
         others[:, 1::2] = np.take_along_axis(of_take, places, axis=1)[:, 1::2]
         others[(others[..., None] == windows.labels[:, None]).any(axis=2)] = -1
-        labels, present = np.hstack([windows.distinct_labels(), others]), windows.labels.shape[1]
-        inputs = model.inputs(self._corpus, self._text, windows, labels)
-        logits, video = model.network(inputs)
-        padded = np.pad(windows.inside_namesakes(), [(0, 0), (0, absent_steps), (0, 0)])
-        inside, asked = upload(padded.astype(np.float32), model.device), upload(labels >= 0, model.device)
-        own = inputs._replace(text=inputs.text[:, :present], text_valid=inputs.text_valid[:, :present])
-        assert isinstance(model.network, DenseNetwork)
-        arranged = model.network.arrange(logits[:, :present], own)
-        return second_losses(logits, arranged, inside, asked[..., None] & inputs.video_valid[:, None]), video
+        inside = np.pad(windows.inside_namesakes(), [(0, 0), (0, absent_steps), (0, 0)])
+        return {"questions": np.hstack([windows.distinct_labels(), others]), "answers": inside.astype(np.float32)}

@@ -19,6 +19,7 @@ from pipeline_lib.metrics.spans import grounding_metrics, iou
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import log
 from pipeline_lib.training.loop import fit
+from pipeline_lib.training.objective import Regime
 from pipeline_lib.training.outcomes import Curves, NotTrainable
 from pipeline_lib.training.partition import Partition
 
@@ -74,7 +75,8 @@ class GroundingRun:
         objective = GroundingObjective(
             model, self.data.fit, self.text.vectors, self.windows, self.network, self.curriculum
         )
-        curves = fit(self.name, model, objective, self._validator(model), self.network.training, self.seed)
+        regime = Regime(captured=objective.can_be_captured)
+        curves = fit(self.name, model, objective, self._validator(model), self.network.training, self.seed, regime)
         for row, phase in zip(curves, objective.phases_by_epoch(), strict=False):
             row["phase"] = phase
         return curves

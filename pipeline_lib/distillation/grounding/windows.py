@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +36,17 @@ class Windows:
     @property
     def lengths(self) -> np.ndarray:
         return self.valid.sum(axis=1)
+
+    def padded(self, seconds: int, queries: int) -> "Windows":
+        in_time, in_queries = ([(0, 0), (0, n - a.shape[1])] for n, a in [(seconds, self.rows), (queries, self.labels)])
+        return replace(
+            self,
+            moments=np.pad(self.moments, in_time, "edge"),
+            rows=np.pad(self.rows, in_time, "edge"),
+            valid=np.pad(self.valid, in_time),
+            labels=np.pad(self.labels, in_queries, constant_values=-1),
+            spans=np.pad(self.spans, [*in_queries, (0, 0)]),
+        )
 
     def first_namesakes(self) -> np.ndarray:
         """(batch, queries): for each query, the first one of the same name."""

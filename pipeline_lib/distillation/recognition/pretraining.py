@@ -15,9 +15,11 @@ from pipeline_lib.runtime.devices import upload
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.training.corpus import Corpus
 from pipeline_lib.training.layers import mlp
-from pipeline_lib.training.loop import Step, fit
+from pipeline_lib.training.loop import fit
+from pipeline_lib.training.objective import Step
 from pipeline_lib.training.outcomes import Curves, NotTrainable
 from pipeline_lib.training.partition import Partition
+from pipeline_lib.training.ranks import shared
 
 Pairing = Literal["vi_encoder", "ranked"]
 
@@ -129,7 +131,8 @@ class _Contrast:
         clips = Clips(
             take.repeat(roles), np.where(views < 0, stand_in[:, None], views).ravel(), span.repeat(roles, axis=0)
         )
-        vectors = self.model(upload(self.read(clips.rows(self.sampler.corpus, self.frames, random)), device))
+        rows = clips.rows(self.sampler.corpus, self.frames, random)
+        vectors = shared(lambda own: self.model(upload(self.read(own), device)), rows)
         vectors, present = vectors.unflatten(0, views.shape), upload(views >= 0, device)
         overlapping = upload((take[:, None] == take) & (span[:, :1] < span[:, 1]) & (span[:, 0] < span[:, 1:]), device)
         pairs = [

@@ -14,13 +14,15 @@ from pipeline_lib.distillation.recognition.model import Recognizer, pretrained_t
 from pipeline_lib.distillation.recognition.pixels import PixelSource
 from pipeline_lib.distillation.recognition.pretraining import Pairing, new_clip_encoder, pretrain
 from pipeline_lib.distillation.recognition.settings import PretrainingSettings, RecognitionSettings
-from pipeline_lib.distillation.transfer import require_same_inputs
 from pipeline_lib.runtime.devices import upload
 from pipeline_lib.runtime.hub import ModelFiles
 from pipeline_lib.training.corpus import Corpus
-from pipeline_lib.training.loop import Step, fit
+from pipeline_lib.training.loop import fit
+from pipeline_lib.training.objective import Step
 from pipeline_lib.training.outcomes import Curves, NotTrainable
 from pipeline_lib.training.partition import Partition
+from pipeline_lib.training.ranks import shared
+from pipeline_lib.training.transfer import require_same_inputs
 
 _SHORTEST_CROP = 0.5
 
@@ -103,5 +105,7 @@ class _Classification:
         kept = random.uniform(_SHORTEST_CROP, 1, (len(drawn), 1))
         shares = random.random(kept.shape) * (1 - kept) + kept * [0, 1]
         crops = Clips(whole.take, whole.view, whole.span[:, :1] + shares * np.diff(whole.span))
-        logits = self.model(self.read(crops.rows(self.corpus, self.model.encoder.frames, random)))
+        logits = shared(
+            lambda rows: self.model(self.read(rows)), crops.rows(self.corpus, self.model.encoder.frames, random)
+        )
         return {"class": cross_entropy(logits, upload(self.outputs[drawn], logits.device))}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from transformers import AutoImageProcessor, AutoModel, AutoVideoProcessor
 
-from pipeline_lib.features.backbones.interface import Backbone
+from pipeline_lib.features.backbones.interface import Backbone, Encoded
 from pipeline_lib.features.settings import FeatureSettings
 from pipeline_lib.runtime.hub import ModelFiles, load_transformers_model
 
@@ -80,23 +80,24 @@ class _Encoder:
     is_video: bool
     resized: bool
 
-    def __call__(self, clips: torch.Tensor) -> list[torch.Tensor]:
+    def __call__(self, clips: torch.Tensor) -> Encoded:
         pixels = clips if self.is_video else clips[:, 0]
         if self.settings.pooling == "output" and self.tower is not self.model:
-            embedding = self._run(self.model.get_image_features, pixels)
-            return [getattr(embedding, "pooler_output", embedding)[..., None]]
+            output = self._run(self.model.get_image_features, pixels)
+            return Encoded([output.pooler_output[..., None]], [self._patches(output.last_hidden_state, pixels)])
         output = self._run(self.tower.forward, pixels, output_hidden_states=self.settings.layers != (-1,))
         if self.settings.pooling == "output":
-            if getattr(output, "pooler_output", None) is not None:
-                return [output.pooler_output.flatten(1)[..., None]]
             last = output.last_hidden_state
             patches = self._patches(last, pixels)
+            if getattr(output, "pooler_output", None) is not None:
+                return Encoded([output.pooler_output.flatten(1)[..., None]], [patches])
             has_class_token = last.ndim == 3 and patches.shape[2] < last.shape[1]
-            return [last[:, 0, :, None] if has_class_token else patches.mean(dim=2, keepdim=True)]
+            return Encoded([last[:, 0, :, None] if has_class_token else patches.mean(dim=2, keepdim=True)], [patches])
         states = [
             output.last_hidden_state if layer == -1 else output.hidden_states[layer] for layer in self.settings.layers
         ]
-        return [self._patches(state, pixels) for state in states]
+        maps = [self._patches(state, pixels) for state in states]
+        return Encoded(maps, maps)
 
     def _run(self, method: Any, pixels: torch.Tensor, **options: Any) -> Any:
         accepted = inspect.signature(method).parameters

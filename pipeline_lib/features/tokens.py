@@ -1,0 +1,69 @@
+"""Patch tokens of whole views, from the store."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_lib.datasets.catalog import View
+from pipeline_lib.features.making import Wanted, make_shards
+from pipeline_lib.features.settings import PatchSettings
+from pipeline_lib.features.shelf import Shelf
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.progress import counted, log
+from pipeline_lib.storage.shards import open_shard
+from pipeline_lib.storage.store import Store
+
+_PASSING_VIEWS_PER_WORKER = 16
+
+
+@dataclass(frozen=True)
+class TokenSource:
+    """A video model and ready-made files have no grid: there, each second's features are a frame's one token."""
+
+    shelf: Shelf
+    settings: PatchSettings
+    machine: MachineSettings
+
+    @property
+    def frames_per_second(self) -> int:
+        return self.shelf.settings.frames_per_second if self.shelf.gives_patches else 1
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.settings.grid if self.shelf.gives_patches else (1, 1)
+
+    def keep(self, views: Sequence[View]) -> list[Path]:
+        """Each view's shard, made first if the store lacks it."""
+        patches = self.settings if self.shelf.gives_patches else None
+        paths = list(map(self._path, views))
+        distinct = dict(zip(paths, views, strict=True))
+        if missing := [view for path, view in distinct.items() if not self.shelf.store.holds(path)]:
+            log.info("Patch tokens: %s to make.", counted(len(missing), "view"))
+        failures = make_shards(self.shelf, [Wanted(view, patches) for view in missing], self.machine)
+        for view in missing:
+            if failure := failures.get(self.shelf.key(view)):
+                raise InputError(self.shelf.root / view.path, failure.cause, failure.remedy)
+        return paths
+
+    def each(self, views: Sequence[View]) -> Iterator[tuple[View, np.ndarray]]:
+        """Yields every view with its tokens, in no set order. With `keep: train`, missing ones are not stored."""
+        passing = [view for view in views if self.settings.keep == "train" and not self._path(view).exists()]
+        kept = [view for view in views if self.settings.keep == "all" or self._path(view).exists()]
+        yield from zip(kept, map(self.open, self.keep(kept)), strict=True)
+        count = _PASSING_VIEWS_PER_WORKER * self.machine.worker_count
+        for group in (passing[start : start + count] for start in range(0, len(passing), count)):
+            with tempfile.TemporaryDirectory(".partial", ".", self.shelf.store.made_root()) as scratch:
+                source = replace(self, shelf=replace(self.shelf, store=Store(Path(scratch))))
+                yield from zip(group, map(self.open, source.keep(group)), strict=True)
+
+    def open(self, path: Path) -> np.ndarray:
+        """(frames, cells, values) float16, memory-mapped."""
+        tokens = open_shard(path)
+        return tokens.reshape(len(tokens), self.grid[0] * self.grid[1], -1)
+
+    def _path(self, view: View) -> Path:
+        return self.shelf.patches(view, self.settings) if self.shelf.gives_patches else self.shelf.features(view)

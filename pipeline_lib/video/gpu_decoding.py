@@ -1,0 +1,42 @@
+"""Whether the GPU's own decoders are worth using beside the cores, found by trying both on a real file."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_lib.runtime.progress import counted, log
+from pipeline_lib.runtime.workers import Failed, run_in_workers
+from pipeline_lib.video.picture import Framing
+from pipeline_lib.video.sampling import sample_with_pyav
+
+_TRIAL_SECONDS = 30
+
+
+def gpu_decoders_help(path: Path, framing: Framing, gpu: int, count: int, stall_seconds: float) -> bool:
+    """They must give the very same pixels, so that stored features do not depend on them, and spare the cores.
+
+    The trial runs in a worker, because a driver's fault can end a process without a word.
+    """
+    [(_, outcome), *_] = run_in_workers(_trial, [(path, framing, gpu)], workers=1, stall_seconds=stall_seconds)
+    objection = outcome.cause if isinstance(outcome, Failed) else outcome
+    if objection:
+        log.warning("The GPU's decoders are not used: on %s, %s.", path.name, objection)
+    else:
+        log.info("Decoding with %s beside the cores.", counted(count, "GPU decoder"))
+    return not objection
+
+
+def _trial(job: tuple[Path, Framing, int]) -> Iterator[str | None]:
+    path, framing, gpu = job
+    frames, cost = {}, {}
+    for device in (gpu, None, gpu):  # the first pass pays for the driver's start
+        started = time.process_time()
+        frames[device] = list(itertools.islice(sample_with_pyav(path, 1, framing, [], gpu=device), _TRIAL_SECONDS))
+        cost[device] = time.process_time() - started
+    if not np.array_equal(frames[gpu], frames[None]):
+        yield "their pixels differ from the cores'"
+    else:
+        yield None if cost[gpu] < cost[None] else "they cost the cores as much as decoding does"

@@ -1,0 +1,93 @@
+"""A clip's frames as JPEG files in the store, picked up by whichever pass over the video comes first."""
+
+import bisect
+import io
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+from av.video.frame import VideoFrame
+
+from pipeline_lib.storage.store import Store, code_version, key_of
+from pipeline_lib.video.container import open_video
+from pipeline_lib.video.decoding import FRAME_CODE, shown_frames
+from pipeline_lib.video.picture import Converter, Framing
+
+_QUALITY = 92
+
+
+@dataclass(frozen=True)
+class StillsOrder:
+    store: Store
+    path: Path
+    """Of the archive to write, in that store."""
+
+    instants: tuple[float, ...]
+    """Rising, in the video's own time."""
+
+    longest_side: int
+
+
+def order_of(store: Store, video_digest: str, instants: Sequence[float], longest_side: int) -> StillsOrder:
+    rounded = tuple(round(instant, 6) for instant in instants)
+    key = key_of(video_digest, rounded, longest_side, code_version(*FRAME_CODE, __name__))
+    return StillsOrder(store, store.path("stills", key, ".zip"), rounded, longest_side)
+
+
+class StillsTaker:
+    """Fills the orders for one video from its frames, in the order in which they are shown."""
+
+    def __init__(self, orders: Sequence[StillsOrder]) -> None:
+        wanted = sorted((instant, number) for number, order in enumerate(orders) for instant in order.instants)
+        self._instants, self._owners = [instant for instant, _ in wanted], [number for _, number in wanted]
+        self._orders, self._taken = orders, 0
+        self._pictures: dict[int, list[bytes]] = defaultdict(list)
+        self._convert: Converter | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self._taken == len(self._instants)
+
+    def wants(self, start: Fraction, end: Fraction) -> bool:
+        return bisect.bisect_left(self._instants, end) > bisect.bisect_left(self._instants, start)
+
+    def offer(self, frame: VideoFrame, until: Fraction, is_last: bool) -> None:
+        """An instant past the end takes the last frame."""
+        while not self.is_done and (is_last or self._instants[self._taken] < until):
+            number = self._owners[self._taken]
+            order, self._taken = self._orders[number], self._taken + 1
+            self._pictures[number].append(self._as_jpeg(frame, order.longest_side))
+            if len(self._pictures[number]) == len(order.instants):
+                with order.store.adding(order.path) as partial, zipfile.ZipFile(partial, "w") as archive:
+                    for place, picture in enumerate(self._pictures.pop(number)):
+                        archive.writestr(zipfile.ZipInfo(f"{place}.jpg"), picture)
+
+    def _as_jpeg(self, frame: VideoFrame, longest_side: int) -> bytes:
+        from PIL import Image
+
+        self._convert = self._convert or Converter(frame, 1, Framing())
+        image, file = Image.fromarray(self._convert(frame)), io.BytesIO()
+        image.thumbnail((longest_side, longest_side))
+        image.save(file, "JPEG", quality=_QUALITY)
+        return file.getvalue()
+
+
+def take_stills(job: tuple[Path, Sequence[StillsOrder]]) -> Iterator[None]:
+    """A worker's job: one pass for the stills alone. What it yields is a sign of life."""
+    path, orders = job
+    taker = StillsTaker(orders)
+    with open_video(path) as (container, stream):
+        for number, shown in enumerate(shown_frames(path, container, stream, taker.wants, [])):
+            taker.offer(*shown)
+            if taker.is_done:
+                return
+            if number % 16 == 0:
+                yield None
+
+
+def read_stills(path: Path) -> list[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        return [archive.read(name) for name in archive.namelist()]
