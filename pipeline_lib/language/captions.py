@@ -1,108 +1,106 @@
 """Two captions for every clip: from the model up to a cap, and from annotations and metadata beyond it."""
 
-from collections import defaultdict
-from dataclasses import asdict
+import contextlib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline_lib.datasets.splits import lot
-from pipeline_lib.language.clip_frames import ClipFramesJob, fetch_clip_frames
+from pipeline_lib.language import asking
+from pipeline_lib.language.clip_stills import fetch_stills, order_stills
 from pipeline_lib.language.clips import Clip
+from pipeline_lib.language.interviews import Interview
 from pipeline_lib.language.settings import CaptionSettings
-from pipeline_lib.runtime.errors import Problem
-from pipeline_lib.runtime.hub import ModelFiles, locate_model
+from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.machine import MachineSettings
-from pipeline_lib.runtime.progress import counted, log, progress
-from pipeline_lib.runtime.workers import Failed, run_in_workers
-from pipeline_lib.storage.store import Store, code_version, key_of
-from pipeline_lib.video.sampling import SAMPLING_CODE
+from pipeline_lib.runtime.progress import counted, log
+from pipeline_lib.storage.schemas import REPLIES
+from pipeline_lib.storage.store import Store, is_key
+from pipeline_lib.storage.tables import read_rows
 
-_CODE = (*SAMPLING_CODE, "pipeline_lib.language.captioner", "pipeline_lib.language.clip_frames")
-_NOT_IN_THE_KEY = dict.fromkeys(["model", "max_model_clips", "window_seconds"])
+
+@dataclass(frozen=True)
+class Captioned:
+    captions: list[dict[str, Any]]
+    replies: list[dict[str, Any]]
+    """All that the model said, usable or not."""
+
+    problems: list[Problem]
 
 
 def write_captions(
     root: Path, clips: list[Clip], settings: CaptionSettings, machine: MachineSettings, store: Store, models_base: Path
-) -> tuple[list[dict[str, Any]], list[Problem]]:
-    """Rows of the captions table. With no cap, a clip that the model failed on is left out, not filled in."""
-    filmed = [number for number, clip in enumerate(clips) if not clip.view.rows_per_second]
-    # Clips with no other text go first; the rest by lot, so that a new take displaces few.
-    filmed.sort(key=lambda number: (clips[number].invariant is not None, lot(_name(clips[number]), "caption")))
-    keys, problems = {}, []
-    if chosen := filmed[: settings.max_model_clips]:
-        files = locate_model(settings.model, models_base)
-        recipe = key_of(files.revision, asdict(settings) | _NOT_IN_THE_KEY, code_version(*_CODE))
-        keys = {number: key_of(clips[number].view.digest, _own_span(clips[number]), recipe) for number in chosen}
-        missing = {key: clips[number] for number, key in keys.items() if store.get_json("captions", key) is None}
-        log.info(
-            "Captions: %s for the model, %d in the store.", counted(len(missing), "clip"), len(keys) - len(missing)
-        )
-        if missing:
-            problems += _ask_model(root, missing, files, settings, machine, store)
-    if clips and not filmed and settings.max_model_clips != 0:
-        problem = "the data set has features but no video, so the model captioned nothing"
-        problems.append(Problem(problem=problem, remedy="Set caption.max_model_clips to 0, or add the videos."))
+) -> Captioned:
+    """With no cap, a clip that the model failed on is left out, not filled in."""
+    orders = order_stills(clips, settings, store)
+    interviews = {number: Interview(clips[number], order, settings) for number, order in orders.items()}
+    asker, problems = asking.Asker(settings, store, models_base, settings.frames), []
+    for attempt in range(1 + settings.leak_retries):
+        problems += _ask(root, list(interviews.values()), attempt, asker, machine)
+        _say_leak_rate([each for each in interviews.values() if each.is_complete], attempt)
 
     rows = []
     for number, clip in enumerate(clips):
-        texts = {"invariant": clip.invariant, "variant": clip.variant, "source": clip.source}
-        reply = store.get_json("captions", keys[number]) if number in keys else None
-        if reply and reply["invariant"] and reply["variant"]:
-            texts = reply | {"source": "model"}
-        elif not clip.invariant or settings.max_model_clips is None:
-            continue
-        span = {"start_seconds": clip.start_seconds, "end_seconds": clip.end_seconds}
-        rows.append({"take": clip.view.take, "camera": clip.view.camera, **span, **texts})
-    if unanswered := len(keys) - sum(row["source"] == "model" for row in rows):
-        problem = f"the model gave no usable reply for {counted(unanswered, 'clip')}"
-        problems.append(Problem(problem=problem, remedy="Check their videos, and the prompts under caption."))
-    if len(rows) < len(clips):
-        problem = f"{counted(len(clips) - len(rows), 'clip')} got no caption"
-        problems.append(Problem(problem=problem, remedy="Raise caption.max_model_clips, or label the takes."))
-    return rows, problems
+        if (interview := interviews.get(number)) and interview.is_complete:
+            leaks = {f"{kind}_leak": leak.share for kind, leak in interview.leaks.items()}
+            rows.append(clip.place | interview.captions | leaks | {"source": "model", "leaks": bool(interview.leaking)})
+        elif clip.invariant and settings.max_model_clips is not None:
+            rows.append(clip.place | {"invariant": clip.invariant, "variant": clip.variant, "source": clip.source})
+
+    def report(count: int, problem: str, remedy: str) -> None:
+        if count:
+            problems.append(Problem(problem=problem.format(counted(count, "clip")), remedy=remedy))
+
+    if not orders and settings.max_model_clips != 0:
+        problem = "the data set has features but no video, so the model captioned none of its {}"
+        report(len(clips), problem, "Set caption.max_model_clips to 0, or add the videos.")
+    unusable = sum(not each.is_complete for each in interviews.values())
+    report(unusable, "the model gave no usable reply for {}", "See data/captions/replies.parquet, and the prompts.")
+    flagged = sum(bool(row.get("leaks")) for row in rows)
+    remedy = "Use a larger caption.model, or set prism.clips.skip_leaks to true."
+    report(flagged, "one caption leaks into the other in {}, flagged in the column `leaks`", remedy)
+    report(len(clips) - len(rows), "{} got no caption", "Raise caption.max_model_clips, or label the takes.")
+    return Captioned(rows, [reply for each in interviews.values() for reply in each.replies], problems)
 
 
-def _name(clip: Clip) -> str:
-    return f"{clip.view.take}/{clip.view.camera}/{clip.start_seconds}"
+def refill_replies(store: Store, path: Path) -> int:
+    """Gives the store the replies in a table that it lacks, as after `dvc pull`. Returns how many."""
+    added = 0
+    with contextlib.suppress(InputError):  # there is no such output yet
+        for row in read_rows(path, REPLIES):
+            if is_key(row["key"]) and not store.path(asking.KIND, row["key"], ".json").exists():
+                store.put_json(asking.KIND, row["key"], {"text": row["text"], "refused": row["refused"]})
+                added += 1
+    return added
 
 
-def _own_span(clip: Clip) -> tuple[float, float]:
-    return clip.start_seconds - clip.view.offset_seconds, clip.end_seconds - clip.view.offset_seconds
-
-
-def _ask_model(
-    root: Path,
-    clips: dict[str, Clip],
-    files: ModelFiles,
-    settings: CaptionSettings,
-    machine: MachineSettings,
-    store: Store,
+def _ask(
+    root: Path, interviews: list[Interview], attempt: int, asker: asking.Asker, machine: MachineSettings
 ) -> list[Problem]:
-    """Stores each reply as it arrives."""
-    from pipeline_lib.language.captioner import Captioner
-    from pipeline_lib.runtime.devices import choose_device
+    asked = [(each, *pair) for each in interviews for pair in each.questions(attempt, asker).items()]
+    missing = {question.key: (each, question) for each, _, question in asked if asker.reply(question.key) is None}
+    if asked:
+        log.info("Captions: %d replies to write, %d in the store.", len(missing), len(asked) - len(missing))
+    problems = fetch_stills(root, [(each.clip.view, each.stills) for each, _ in missing.values()], machine)
+    questions = [question for each, question in missing.values() if each.stills.path.exists()]
+    failures = asker.ask(questions, machine, "Captioning")
+    if failures and len(failures) == len(asked) and attempt == 0:
+        cause = f"no request got a reply: {next(iter(failures.values()))}"
+        raise InputError(str(asker.settings.endpoint), cause, "Check that the model takes this many images.")
+    for each, asked_for, question in asked:
+        if reply := asker.reply(question.key):
+            each.hear(asked_for, attempt, question.key, reply)
+        elif question.key in failures:
+            view, problem = each.clip.view, f"no reply at {each.clip.start_seconds:g} s: {failures[question.key]}"
+            remedy = "`dvc repro --force --single-item caption` asks again for only these."
+            problems.append(Problem(take=view.take, camera=view.camera, problem=problem, remedy=remedy))
+    return problems
 
-    captioner = Captioner(files, choose_device(machine.device), settings.max_new_tokens)
-    by_video = defaultdict(list)
-    for key, clip in clips.items():
-        by_video[clip.view.path].append(key)
-    groups = list(by_video.values())
-    jobs = [
-        ClipFramesJob(root / path, [_own_span(clips[key]) for key in keys], settings.frames, settings.frame_side)
-        for path, keys in by_video.items()
-    ]
-    prompts, problems = {"invariant": settings.invariant_prompt, "variant": settings.variant_prompt}, []
-    with progress("Captioning", len(clips)) as advance:
-        for index, item in run_in_workers(
-            fetch_clip_frames, jobs, workers=machine.worker_count, stall_seconds=machine.stall_seconds
-        ):
-            if isinstance(item, Failed):
-                view = clips[groups[index][0]].view
-                problems.append(
-                    Problem(take=view.take, camera=view.camera, path=view.path, problem=item.cause, remedy=item.remedy)
-                )
-            elif isinstance(item, tuple):
-                reply = {kind: captioner.describe(item[1], prompt) for kind, prompt in prompts.items()}
-                store.put_json("captions", groups[index][item[0]], reply)
-                advance(1)
-    return sorted(problems, key=str)
+
+def _say_leak_rate(interviews: list[Interview], attempt: int) -> None:
+    if leaking := [each.leaking for each in interviews]:
+        log.info(
+            "Of %s, %s: the setting leaks into %d invariant captions, and the action into %d variant ones.",
+            counted(len(leaking), "clip"),
+            f"after retry {attempt}" if attempt else "at first",
+            *(sum(kind in kinds for kinds in leaking) for kind in ("invariant", "variant")),
+        )

@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,12 @@ class Clip:
     invariant: str | None
     variant: str
     source: str
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """The columns that name it in a table."""
+        span = {"start_seconds": self.start_seconds, "end_seconds": self.end_seconds}
+        return {"take": self.view.take, "camera": self.view.camera, **span}
 
 
 def list_clips(catalog: Catalog, window_seconds: float) -> list[Clip]:

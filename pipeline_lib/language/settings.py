@@ -1,20 +1,58 @@
-"""The `caption` and `text` sections of params.yaml."""
+"""The `caption`, `text` and `prism.composer` sections of params.yaml."""
 
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from pipeline_lib.runtime.bounds import bounded
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaptionSettings:
+class WriterSettings:
+    """What the section of every model that writes text has."""
+
+    model: str | None = bounded(min_length=1)
+    endpoint: str | None
+    max_new_tokens: int = bounded(ge=1)
+
+    def __post_init__(self) -> None:
+        if self.endpoint is None:
+            return
+        address = urlsplit(self.endpoint)
+        if address.scheme not in ("http", "https") or not address.hostname:
+            raise ValueError("endpoint must be an address such as http://localhost:8000/v1")
+        if address.username or address.password or address.query:
+            raise ValueError("endpoint must hold no key, as params.yaml goes into git: set CROSSVIEW_API_KEY")
+        if self.model is None:
+            raise ValueError("an endpoint needs the name of a model")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptionSettings(WriterSettings):
     model: str = bounded(min_length=1)
     max_model_clips: int | None = bounded(ge=0)
     frames: int = bounded(ge=1, le=256)
     frame_side: int = bounded(ge=28, le=4096)
-    max_new_tokens: int = bounded(ge=1)
+    margin_seconds: float = bounded(ge=0)
     window_seconds: float = bounded(ge=1)
     invariant_prompt: str = bounded(min_length=1)
     variant_prompt: str = bounded(min_length=1)
+    joint_prompt: str | None = bounded(min_length=1)
+    hint_prompt: str | None = bounded(min_length=1)
+    leak_limit: float = bounded(ge=0, le=1)
+    leak_retries: int = bounded(ge=0, le=10)
+    retry_prompt: str = bounded(min_length=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComposerSettings(WriterSettings):
+    template: str
+    prompt: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("template", "prompt"):
+            if not all(slot in getattr(self, name) for slot in ("{invariant}", "{variant}")):
+                raise ValueError(f"{name} must hold both {{invariant}} and {{variant}}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from transformers import AutoModel, AutoTokenizer
 
+from pipeline_lib.runtime.batches import Batcher
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import ModelFiles, load_transformers_model, loading
 from pipeline_lib.runtime.progress import counted, log, progress
@@ -14,6 +15,7 @@ from pipeline_lib.runtime.progress import counted, log, progress
 class TextEncoder:
     def __init__(self, files: ModelFiles, device: torch.device, max_tokens: int) -> None:
         self._device, self._pooling = device, files.config("1_Pooling/config.json")
+        self._has_warned = False
         with loading(files, "a text encoder"):
             model = load_transformers_model(AutoModel, files, dtype=torch.float32)
             self._model = (model.get_encoder() if model.config.is_encoder_decoder else model).to(device)
@@ -27,22 +29,23 @@ class TextEncoder:
         if np.allclose(first, second, atol=1e-5):  # without its vocabulary, a tokenizer turns every word into [UNK]
             raise InputError(files.name, "it embeds different texts alike", "Check that its tokenizer files are there.")
 
-    def embed(self, texts: Sequence[str], batch_size: int) -> np.ndarray:
+    def embed(self, texts: Sequence[str], batch_size: int, *, quietly: bool = False) -> np.ndarray:
         """(texts, dim) float32 rows of length one. `texts` is not empty."""
         lengths = [len(ids) for ids in self._tokenizer(list(texts), split_special_tokens=True)["input_ids"]]
-        if cut := sum(length > self._max_tokens for length in lengths):
+        if (cut := sum(length > self._max_tokens for length in lengths)) and not self._has_warned:
+            self._has_warned = True
             log.warning("The encoder saw only the first %d tokens of %s.", self._max_tokens, counted(cut, "text"))
         order, parts = np.argsort(lengths, kind="stable"), []
-        with progress("Embedding text", len(texts)) as advance:
-            for start in range(0, len(texts), batch_size):
-                parts.append(self._embed([texts[index] for index in order[start : start + batch_size]]))
-                advance(len(parts[-1]))
+        with progress("Embedding text", 0 if quietly else len(texts)) as advance:
+            for _, vectors in Batcher(batch_size).map(self._embed, [texts[index] for index in order]):
+                parts.append(vectors)
+                advance(len(vectors))
         return np.concatenate(parts)[np.argsort(order)]
 
     @torch.inference_mode()
-    def _embed(self, texts: list[str]) -> np.ndarray:
+    def _embed(self, texts: Sequence[str]) -> np.ndarray:
         inputs = self._tokenizer(
-            texts,
+            list(texts),
             padding="max_length" if self._is_tower else True,
             truncation=True,
             max_length=self._max_tokens,

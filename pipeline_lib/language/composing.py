@@ -1,0 +1,106 @@
+"""One text from one clip's invariant caption and another's variant one, and its embedding."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pipeline_lib.language.asking import Asker
+from pipeline_lib.language.prompts import Question, fill, sentence_of
+from pipeline_lib.language.settings import ComposerSettings, TextSettings
+from pipeline_lib.runtime.errors import InputError, Problem
+from pipeline_lib.runtime.hub import ModelFiles, locate_model
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.progress import counted, log
+from pipeline_lib.storage.store import Store, code_version, key_of
+
+if TYPE_CHECKING:
+    from pipeline_lib.language.text_encoder import TextEncoder
+
+Pair = tuple[str, str]
+
+_PAIRS_AT_ONCE = 100_000
+
+
+def by_template(template: str, pair: Pair) -> str:
+    invariant, variant = pair
+    return fill(template, invariant=invariant.rstrip(".") if "{invariant}." in template else invariant, variant=variant)
+
+
+class Composer:
+    def __init__(
+        self, settings: ComposerSettings, text: TextSettings, machine: MachineSettings, store: Store, models_base: Path
+    ) -> None:
+        self._settings, self._text, self._machine, self._store = settings, text, machine, store
+        self._asker = Asker(settings, store, models_base, frames=0) if settings.model else None
+        self._models_base, self._unusable = models_base, set[str]()
+
+    @property
+    def problems(self) -> list[Problem]:
+        problem = f"the composer refused or wrote nothing for {counted(len(self._unusable), 'pair')} of captions"
+        remedy = "The template joined those. Check prism.composer.prompt and max_new_tokens."
+        return [Problem(problem=problem, remedy=remedy)] if self._unusable else []
+
+    def prepare(self, pairs: Iterable[Pair]) -> None:
+        """With a language model: writes and embeds in bulk whatever the store lacks of all that a run will need."""
+        if self._asker is None:
+            return
+        remaining = iter(pairs)
+        while some := sorted(set(itertools.islice(remaining, _PAIRS_AT_ONCE))):
+            missing = [question for question in map(self._question, some) if self._asker.reply(question.key) is None]
+            log.info(
+                "Composing: %s to write, %d in the store.", counted(len(missing), "text"), len(some) - len(missing)
+            )
+            if failures := self._asker.ask(missing, self._machine, "Composing"):
+                cause = f"{counted(len(failures), 'text')} could not be composed: {next(iter(failures.values()))}"
+                raise InputError("prism.composer", cause, "Run this again: the replies so far are kept.")
+            self._keep_vectors(sorted(set(map(self._sentence, some))))
+        self._asker.release()
+
+    def embed(self, pairs: Sequence[Pair]) -> tuple[list[int], np.ndarray]:
+        """Each pair's row among the vectors of the distinct composed texts, and those vectors."""
+        sentences = list(map(self._sentence, pairs))
+        rows = {sentence: row for row, sentence in enumerate(sorted(set(sentences)))}
+        if self._asker is None:
+            vectors = self._encoder.embed(list(rows), self._machine.batch_size, quietly=True)
+        else:
+            self._keep_vectors(list(rows))
+            vectors = np.array([self._store.get_json("vectors", self._vector_key(text)) for text in rows], np.float32)
+        return [rows[sentence] for sentence in sentences], vectors
+
+    def _question(self, pair: Pair) -> Question:
+        assert self._asker
+        prompt = fill(self._settings.prompt, invariant=pair[0], variant=pair[1])
+        return Question(self._asker.key(prompt), prompt)
+
+    def _sentence(self, pair: Pair) -> str:
+        if self._asker:
+            key = self._question(pair).key
+            if (reply := self._asker.reply(key)) and (sentence := sentence_of(reply)):
+                return sentence
+            self._unusable.add(key)
+        return by_template(self._settings.template, pair)
+
+    def _keep_vectors(self, texts: list[str]) -> None:
+        if missing := [text for text in texts if self._store.get_json("vectors", self._vector_key(text)) is None]:
+            for text, vector in zip(missing, self._encoder.embed(missing, self._machine.batch_size), strict=True):
+                self._store.put_json("vectors", self._vector_key(text), vector.astype(float).round(5).tolist())
+
+    def _vector_key(self, text: str) -> str:
+        settings = asdict(self._text) | {"encoder": self._files.revision}
+        return key_of(text, settings, code_version("pipeline_lib.language.text_encoder"))
+
+    @cached_property
+    def _files(self) -> ModelFiles:
+        return locate_model(self._text.encoder, self._models_base)
+
+    @cached_property
+    def _encoder(self) -> "TextEncoder":
+        from pipeline_lib.language.text_encoder import TextEncoder
+        from pipeline_lib.runtime.devices import choose_device
+
+        return TextEncoder(self._files, choose_device(self._machine.device), self._text.max_tokens)

@@ -1,0 +1,164 @@
+"""A model behind an OpenAI-compatible server."""
+
+import base64
+import contextlib
+import os
+import queue
+import random
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import requests
+
+from pipeline_lib.language.prompts import Question, Reply, whole_sentences
+from pipeline_lib.language.settings import WriterSettings
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.progress import log
+from pipeline_lib.video.stills import read_stills
+
+_KEY_VARIABLES = ("CROSSVIEW_API_KEY", "OPENAI_API_KEY")
+_TRIES = 6
+_FIRST_WAIT_SECONDS = 1.0
+_LONGEST_WAIT_SECONDS = 600
+_FAILURES_IN_A_ROW = 16
+_PASSING = (408, 409, 425, 429)
+_OF_ONE_REQUEST = (400, 413, 422)
+_CARRY_ON = "Mend that and run this again: the replies so far are kept."
+
+
+class _Unanswered(Exception):  # noqa: N818 (it is an outcome)
+    """One question got no reply. Nothing is stored, so a later run asks again."""
+
+
+class EndpointWriter:
+    def __init__(self, settings: WriterSettings, machine: MachineSettings) -> None:
+        assert settings.endpoint
+        self._settings, self._machine, self._where = settings, machine, settings.endpoint
+        self._url = settings.endpoint.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        self._key = next((key for name in _KEY_VARIABLES if (key := os.environ.get(name, "").strip())), "")
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError(_KEY_VARIABLES[0], "the key holds a character that no header can carry", "Set it again.")
+        self._quiet_until = 0.0
+
+    def answer(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply | str]]:
+        """Yields replies as they arrive, or why there is none. A server that answers nothing ends the run."""
+        pending, stopped = queue.SimpleQueue[Question](), threading.Event()
+        arrived: queue.SimpleQueue[tuple[Question, Reply | Exception] | None] = queue.SimpleQueue()
+        for question in questions:
+            pending.put(question)
+        serving = min(self._machine.requests, len(questions))
+        for _ in range(serving):  # daemons, so that Ctrl-C does not wait for a slow server
+            threading.Thread(target=self._serve, args=(pending, arrived, stopped), daemon=True).start()
+        in_a_row, fatal = 0, None
+        try:
+            while serving:  # after a fatal error too: the replies in flight are paid for
+                if (item := arrived.get()) is None:
+                    serving -= 1
+                elif isinstance(outcome := item[1], Reply):
+                    in_a_row = 0
+                    yield item[0], outcome
+                elif not isinstance(outcome, _Unanswered):
+                    fatal = fatal or outcome
+                    stopped.set()
+                elif (in_a_row := in_a_row + 1) >= _FAILURES_IN_A_ROW:
+                    fatal = fatal or InputError(self._where, f"one request after another fails: {outcome}", _CARRY_ON)
+                    stopped.set()
+                else:
+                    yield item[0], str(outcome)
+        finally:
+            stopped.set()
+        if fatal:
+            raise fatal
+
+    def _serve(self, pending: queue.SimpleQueue[Question], arrived: Any, stopped: threading.Event) -> None:
+        with requests.Session() as session, contextlib.suppress(queue.Empty):
+            session.auth = self._authorize
+            while not stopped.is_set():
+                question = pending.get_nowait()
+                try:
+                    arrived.put((question, self._ask(session, question, stopped)))
+                except Exception as error:
+                    arrived.put((question, error))
+        arrived.put(None)
+
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if self._key:
+            request.headers["Authorization"] = f"Bearer {self._key}"
+        return request
+
+    def _ask(self, session: requests.Session, question: Question, stopped: threading.Event) -> Reply:
+        body, own_wait, cause, status = self._body(question), 0.0, "the run was stopped", 0
+        for attempt in range(_TRIES):
+            stopped.wait(own_wait)
+            while (wait := self._quiet_until - time.monotonic()) > 0 and not stopped.wait(wait):
+                pass
+            if stopped.is_set():
+                raise _Unanswered(cause)
+            own_wait = _FIRST_WAIT_SECONDS * 2**attempt * random.uniform(0.75, 1.25)
+            try:  # a redirect would send the frames to a server that the user never named
+                response = session.post(
+                    self._url, json=body, timeout=self._machine.request_seconds, allow_redirects=False
+                )
+            except requests.RequestException as error:
+                timed_out = isinstance(error, requests.Timeout)
+                cause, status = "it timed out" if timed_out else "it cannot be reached", 408 if timed_out else 0
+                continue
+            if (status := response.status_code) == 200:
+                if reply := self._parse(response):
+                    return reply
+                cause = "its answer is not a chat completion"
+                continue
+            cause = f"it answers {status} ({self._hidden(' '.join(response.text.split()))[:200]})"
+            if status in _OF_ONE_REQUEST:
+                raise _Unanswered(cause)
+            if status < 500 and status not in _PASSING:
+                raise InputError(self._where, cause, f"Check the address, the model's name and {_KEY_VARIABLES[0]}.")
+            if (asked := _retry_after(response)) is not None or status == 429:
+                self._pause(own_wait if asked is None else asked, cause)
+        if status in (0, 429):  # no other question would fare better
+            raise InputError(self._where, cause, _CARRY_ON)
+        raise _Unanswered(cause)
+
+    def _pause(self, seconds: float, cause: str) -> None:
+        """A rate limit is the account's, so every request waits."""
+        if seconds > _LONGEST_WAIT_SECONDS:
+            raise InputError(self._where, f"{cause}, and asks for a wait of {seconds:.0f} s", "Run this again then.")
+        if seconds > 5 and self._quiet_until < time.monotonic():
+            log.info("%s asks for a wait of %.0f s.", self._where, seconds)
+        self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
+
+    def _body(self, question: Question) -> dict[str, Any]:
+        frames = map(base64.b64encode, read_stills(question.stills) if question.stills else [])
+        images = [{"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{f.decode()}"}} for f in frames]
+        content = [*images, {"type": "text", "text": question.prompt}] if images else question.prompt
+        options = {"max_tokens": self._settings.max_new_tokens, "temperature": 0, "stream": False}
+        return {"model": self._settings.model, "messages": [{"role": "user", "content": content}], **options}
+
+    def _parse(self, response: requests.Response) -> Reply | None:
+        try:
+            choice = response.json()["choices"][0]
+            message, ending = choice.get("message") or {}, choice.get("finish_reason")
+            content = message.get("content") or message.get("refusal") or ""
+            text = self._hidden(content if isinstance(content, str) else " ".join(p.get("text", "") for p in content))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
+        refused = bool(message.get("refusal")) or str(ending).startswith("content_filter")
+        return Reply(whole_sentences(text) if ending == "length" else text, refused) if message or refused else None
+
+    def _hidden(self, text: str) -> str:
+        """Servers quote the key that they reject. A stand-in such as `x` or `EMPTY` is no secret, and may be a word."""
+        text = text.encode(errors="replace").decode()
+        return text.replace(self._key, "[key]") if len(self._key) > 5 else text
+
+
+def _retry_after(response: requests.Response) -> float | None:
+    stated = response.headers.get("Retry-After", "")
+    with contextlib.suppress(ValueError):
+        return max(0.0, float(stated))
+    with contextlib.suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(stated).timestamp() - time.time())
+    return None
