@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline_lib.evaluation.intervals import over_takes
+from pipeline_lib.evaluation.intervals import Estimate, over_takes
 
 QUALITIES = ("best", "middle", "worst")
 
@@ -38,6 +38,16 @@ def score_rows(
             kept = members & ~np.isnan(values) & (weight > 0)
             if kept.any():
                 estimate = over_takes(values[kept], weight[kept], takes[kept], resamples)
-                key = {"task": task, "model": model, "subset": subset, "metric": metric}
-                rows.append(key | asdict(estimate) | {"count": round(weight[kept].sum())})
+                rows.append(score_row(task, model, subset, metric, estimate, round(weight[kept].sum())))
     return rows
+
+
+def score_row(task: str, model: str, subset: str, metric: str, estimate: Estimate, count: int) -> dict[str, Any]:
+    return {"task": task, "model": model, "subset": subset, "metric": metric, **asdict(estimate), "count": count}
+
+
+def mean_row(
+    task: str, model: str, subset: str, metric: str, values: np.ndarray, takes: np.ndarray, resamples: int
+) -> dict[str, Any]:
+    estimate = over_takes(values.astype(float), np.ones(len(values)), takes, resamples)
+    return score_row(task, model, subset, metric, estimate, len(values))

@@ -1,0 +1,56 @@
+"""Scores from matrices of similarities."""
+
+import numpy as np
+
+
+def first_match_places(similarities: np.ndarray, matches: np.ndarray) -> np.ndarray:
+    """For each query, where its best match comes in the gallery, from 1. A tie counts against it."""
+    best = np.where(matches, similarities, -np.inf).max(axis=1, keepdims=True)
+    return 1 + ((similarities >= best) & ~matches).sum(axis=1)
+
+
+def chance_of_a_match(matches: np.ndarray, gallery: np.ndarray, top: int) -> np.ndarray:
+    """The exact chance that `top` items, drawn from a gallery with so many matches, hold one."""
+    drawn = np.arange(top)
+    misses = (gallery[:, None] - matches[:, None] - drawn).clip(min=0) / (gallery[:, None] - drawn).clip(min=1)
+    return 1 - misses.prod(axis=1)
+
+
+def shared_neighbours(first: np.ndarray, second: np.ndarray, top: int) -> np.ndarray:
+    """For each item, the share of its `top` nearest by one square matrix that are also so by the other.
+
+    Clips with one caption are exactly as near as each other, so those tied for the last place share it.
+    """
+    return (_membership(first, top) * _membership(second, top)).sum(axis=1) / top
+
+
+def any_shared_neighbour(first: np.ndarray, second: np.ndarray, top: int) -> np.ndarray:
+    """For each item, whether the two sets meet at all. Ties go to the earlier item."""
+    mine, theirs = (np.argsort(-_without_self(each), axis=1, kind="stable")[:, :top] for each in (first, second))
+    return (mine[:, :, None] == theirs[:, None]).any(axis=(1, 2)).astype(float)
+
+
+def correlation_sums(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(items, 6): each item's part in Spearman's correlation between two square matrices, off their diagonals."""
+    from scipy.stats import rankdata
+
+    others = ~np.eye(len(first), dtype=bool)
+    a, b = (rankdata(each[others].round(6)).reshape(len(first), -1) / others.sum() for each in (first, second))
+    return np.stack([np.ones_like(a), a, b, a * a, b * b, a * b]).sum(axis=2).T
+
+
+def correlation(sums: np.ndarray) -> np.ndarray:
+    """From (..., 6)."""
+    _, a, b, aa, bb, ab = np.moveaxis(sums / sums[..., :1], -1, 0)
+    return (ab - a * b) / np.sqrt(((aa - a * a) * (bb - b * b)).clip(min=1e-18))
+
+
+def _without_self(similarities: np.ndarray) -> np.ndarray:
+    return np.where(np.eye(len(similarities), dtype=bool), -np.inf, similarities.round(6))
+
+
+def _membership(similarities: np.ndarray, top: int) -> np.ndarray:
+    values = _without_self(similarities)
+    last = np.partition(values, -top, axis=1)[:, -top, None]
+    inside, tied = values > last, values == last
+    return inside + tied * (top - inside.sum(axis=1, keepdims=True)) / tied.sum(axis=1, keepdims=True)

@@ -1,0 +1,1 @@
+"""PRISM: view-invariant and view-variant latents, learned from recomposed captions."""

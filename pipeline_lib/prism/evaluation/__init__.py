@@ -1,0 +1,1 @@
+"""What PRISM's streams hold, always beside chance and the frozen backbone."""
