@@ -1,0 +1,165 @@
+"""Breakfast, 50Salads and YouTube Instructions as they circulate, and any other folder of per-frame features."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_lib.datasets.benchmarks.frame_features import SUFFIXES, Orientation, frames_first, read_frame_features
+from pipeline_lib.datasets.benchmarks.frame_labels import UNLABELLED, read_frame_labels, read_mapping
+from pipeline_lib.datasets.names import loose_name
+from pipeline_lib.runtime.errors import InputError, Problem
+from pipeline_lib.runtime.progress import counted
+
+_FRAMES_OFF = 50  # CTE's limit
+_ONE_ACTIVITY = "all"
+
+
+@dataclass(frozen=True)
+class LoadedActivity:
+    name: str
+    features: dict[str, np.ndarray]
+    truths: dict[str, np.ndarray]
+    """Both are by video. A label is a position in `classes`, or -1 for background."""
+
+    classes: list[str]
+
+
+def visible_files(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.glob("**/*")
+        if path.is_file()
+        and not any(part.startswith((".", "__MACOSX", "~$")) for part in path.relative_to(folder).parts)
+        and path.name.casefold() not in ("thumbs.db", "desktop.ini")
+    )
+
+
+def child(folder: Path, name: str) -> Path | None:
+    """However it is spelt: `groundTruth`, `ground_truth`."""
+    return next((path for path in sorted(folder.iterdir()) if loose_name(path.name) == loose_name(name)), None)
+
+
+def find_layout(root: Path) -> Path | None:
+    """The folder that has `features/`, which an archive may have put one level down."""
+    for folder in [root, *sorted(path for path in root.iterdir() if path.is_dir() and path.name != "__MACOSX")]:
+        if (features := child(folder, "features")) and features.is_dir() and not (features / "index.parquet").exists():
+            return folder
+    return None
+
+
+@dataclass
+class SegmentationSet:
+    root: Path
+    mapping: Path | None = None
+    background: Sequence[str] = ()
+    orientation: Orientation = "auto"
+    problems: list[Problem] = field(default_factory=list)
+
+    def activities(self) -> Iterator[LoadedActivity]:
+        """One at a time, so that only its features are in memory."""
+        folder = child(self.root, "features") or self.root
+        features = self._feature_files(folder)
+        labels, ids = self._label_files(features), self._ids()
+        for name, videos in sorted(_by_activity(features, folder).items()):
+            read = {video: read_frame_labels(labels[video]) for video in videos if video in labels}
+            matrices = {features[video]: read_frame_features(features[video]) for video in videos}
+            matrices = frames_first(matrices, {features[v]: len(each[1]) for v, each in read.items()}, self.orientation)
+            classes: dict[str, int] = {}
+            truths = {
+                video: np.array([self._class_of(label, ids, classes, labels[video]) for label in names])[places]
+                for video, (names, places) in read.items()
+            }
+            for video, (names, _) in read.items():
+                self._settle_length(video, truths, len(matrices[features[video]]), labels[video], UNLABELLED in names)
+            yield LoadedActivity(name, {video: matrices[features[video]] for video in videos}, truths, list(classes))
+
+    def _report(self, path: Path, problem: str, remedy: str) -> None:
+        self.problems.append(Problem(path=path.relative_to(self.root).as_posix(), problem=problem, remedy=remedy))
+
+    def _feature_files(self, folder: Path) -> dict[str, Path]:
+        paths, found = [path for path in visible_files(folder) if path.suffix.lower() in SUFFIXES], dict[str, Path]()
+        paths = [path for path in paths if path.stem.casefold() not in ("readme", "license", "licence")]
+        stems = {path.stem for path in paths}
+        for path in sorted(paths, key=lambda path: SUFFIXES.index(path.suffix.lower())):
+            name = path.stem
+            if name in found and found[name].parent != path.parent:  # one name in two folders is two videos
+                name = path.relative_to(folder).with_suffix("").as_posix()
+            twin = found.get(name) or (name.endswith("_idt") and name.removesuffix("_idt") in stems)
+            if twin:
+                self._report(path, "another file has this video's features, so it is not read", "Remove one of them.")
+            else:
+                found[name] = path
+        if not found:
+            raise InputError(folder, "it holds no features", f"Give each video a file: {', '.join(SUFFIXES)}.")
+        return dict(sorted(found.items()))
+
+    def _label_files(self, features: dict[str, Path]) -> dict[str, Path]:
+        folder, found, unused = child(self.root, "groundTruth"), dict[str, Path](), []
+        for path in visible_files(folder) if folder else []:
+            nested = path.relative_to(folder or self.root)
+            names = (nested.as_posix(), nested.with_suffix("").as_posix(), path.name, path.stem)
+            if video := next((name for name in names if name in features and name not in found), None):
+                found[video] = path
+            else:
+                unused.append(path)
+        if unused:
+            problem = f"it is among {counted(len(unused), 'label file')} that no features go with"
+            self._report(unused[0], problem, "Give the two files of a video one name.")
+        for video in features.keys() - found.keys() if folder else ():
+            self._report(features[video], "it has no labels, so it is segmented but not scored", "Add them.")
+        return found
+
+    def _ids(self) -> dict[str, int]:
+        folders = [folder for folder in (child(self.root, "mapping"), self.root) if folder and folder.is_dir()]
+        path = self.mapping or next(filter(None, (child(folder, "mapping.txt") for folder in folders)), None)
+        if path and not path.exists():
+            path = next((folder / path for folder in folders if (folder / path).exists()), path)
+        return read_mapping(path) if path else {}
+
+    def _class_of(self, label: str, ids: dict[str, int], classes: dict[str, int], path: Path) -> int:
+        """Some sets have names in one file and their ids in the next."""
+        number = ids.get(label, int(label) if re.fullmatch(r"-?\d+", label) else None)
+        names = [name for name, own in ids.items() if own == number] or [label]
+        if label == UNLABELLED or number == -1 or not {label, *names}.isdisjoint(self.background):
+            return -1
+        if ids and number not in ids.values() and label not in classes:
+            problem = f"the mapping lacks its label {label!r}, which counts as a class of its own"
+            self._report(path, problem, "Correct it, or add it to the mapping.")
+        return classes.setdefault(" / ".join(names), len(classes))
+
+    def _settle_length(self, video: str, truths: dict[str, np.ndarray], frames: int, path: Path, spans: bool) -> None:
+        truth = truths[video]
+        if spans and len(truth) < frames:  # spans need not reach the end
+            truths[video] = np.pad(truth, (0, frames - len(truth)), constant_values=-1)
+        elif len(truth) != frames:
+            close = abs(len(truth) - frames) <= _FRAMES_OFF
+            outcome = "only the frames that both have are scored" if close else "it is segmented but not scored"
+            remedy = "A few frames are usual; beyond 50, check the frame rates."
+            self._report(path, f"it has {len(truth)} labels for {frames} frames, so {outcome}", remedy)
+            if not close:
+                del truths[video]
+        if video in truths and (truths[video][:frames] < 0).all():
+            self._report(path, "all its frames are background, so it is not scored", "Check its labels.")
+            del truths[video]
+
+
+def _by_activity(features: dict[str, Path], folder: Path) -> dict[str, list[str]]:
+    """By the folder that a file is in; else by its name, as Breakfast or YouTube Instructions write them."""
+    names = {video: path.parent.name for video, path in features.items() if path.parent != folder}
+    for pattern, sure in [
+        (r"P\d+_.+_([^\W\d_]+)", True),
+        (r"([^\W\d]+)_\d+(?:_idt)?", False),
+        (r".+_([^\W\d_]+)", False),
+    ]:
+        found = {video: match[1] for video in features if (match := re.fullmatch(pattern, video))}
+        if len(found) == len(features) and (sure or (not names and len(found) >= 2 * len(set(found.values())))):
+            names = found
+            break
+    groups = defaultdict(list)
+    for video in features:
+        groups[names.get(video, _ONE_ACTIVITY)].append(video)
+    return groups

@@ -1,0 +1,1 @@
+"""Finding the steps of an activity without labels."""

@@ -1,0 +1,82 @@
+"""An activity's recordings with their true labels, and a data set's takes in that form."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline_lib.datasets.catalog import Catalog, Take
+from pipeline_lib.subactions.recordings import BACKGROUND, Recording, Track
+from pipeline_lib.training.corpus import Corpus, load_corpus
+
+UNNAMED = "all"
+
+Views = Literal["fused", "each", "exo", "ego"]
+
+
+@dataclass(frozen=True)
+class Activity:
+    name: str
+    recordings: list[Recording]
+    """One for each take, with all its views."""
+
+    truths: dict[str, np.ndarray]
+    """By take, where it has labels: a position in `classes` for each frame, or BACKGROUND."""
+
+    classes: list[str]
+    frames_per_second: float | None = None
+
+    @property
+    def labelled_steps(self) -> int:
+        return len(set().union(*(np.unique(truth).tolist() for truth in self.truths.values())) - {BACKGROUND})
+
+    def seen_as(self, views: Views) -> list[Recording]:
+        """Whole takes, or single views. `exo` is the ego too in a take that has nothing else."""
+        if views == "fused":
+            return self.recordings
+        return [
+            Recording(recording.take, (replace(track, weights=None),))
+            for recording in self.recordings
+            for track in recording.tracks
+            if views == "each"
+            or track.is_ego == (views == "ego")
+            or (views == "exo" and all(other.is_ego for other in recording.tracks))
+        ]
+
+
+def activities_of(
+    shards: Path, takes: list[Take], catalog: Catalog, rankings: pa.Table | None = None, view_decay: float = 1.0
+) -> Iterator[Activity]:
+    """One at a time, so that only its features are in memory."""
+    names = defaultdict(list)
+    for take in takes:
+        names[take.activity or UNNAMED].append(take.take)
+    for name, own in sorted(names.items()):
+        corpus = load_corpus(shards, own, [step for step in catalog.steps if step.take in own], rankings)
+        if corpus.takes:
+            recordings = [_recording(corpus, take, view_decay) for take in range(len(corpus.takes))]
+            labelled = np.flatnonzero((corpus.step_label >= 0).any(axis=1)).tolist()
+            yield Activity(name, recordings, {corpus.takes[t]: _truth(corpus, t) for t in labelled}, corpus.labels, 1)
+
+
+def _recording(corpus: Corpus, take: int, view_decay: float) -> Recording:
+    moments, tracks = slice(*corpus.first_moment[take : take + 2]), []
+    for view, camera in enumerate(corpus.cameras[take]):
+        rows, ranks = corpus.row_of[moments, view], corpus.rank_of[moments, view]
+        weights = view_decay ** np.where(ranks < 0, len(corpus.cameras[take]), ranks)
+        features = corpus.features[rows] * (rows >= 0)[:, None]
+        tracks.append(Track(features, weights, bool(corpus.is_ego[take, view]), camera))
+    return Recording(corpus.takes[take], tuple(tracks))
+
+
+def _truth(corpus: Corpus, take: int) -> np.ndarray:
+    """Where steps overlap, the one that starts later has the second."""
+    truth = np.full(corpus.first_moment[take + 1] - corpus.first_moment[take], BACKGROUND)
+    for span, label in zip(corpus.step_span[take], corpus.step_label[take], strict=True):
+        if label >= 0:
+            truth[corpus.moments_within(take, *span) - corpus.first_moment[take]] = label
+    return truth

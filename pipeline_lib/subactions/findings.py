@@ -1,0 +1,82 @@
+"""What the methods found in each activity, as tables and scores."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pipeline_lib.metrics.segments import runs_of
+from pipeline_lib.storage.schemas import REAL, TEXT, WHOLE
+from pipeline_lib.storage.tables import declare
+from pipeline_lib.subactions.activities import Activity
+from pipeline_lib.subactions.recordings import BACKGROUND, Recording, Segmenter
+from pipeline_lib.subactions.scoring import Scored, Segmented, score_activity, subaction_rows
+
+SEGMENTS = declare(
+    "segments", 1,
+    model=TEXT, activity=TEXT, take=TEXT, camera=TEXT, step=WHOLE, start_frame=WHOLE, end_frame=WHOLE,
+    start_seconds=REAL, end_seconds=REAL, matched_label=TEXT,
+)  # fmt: skip
+PER_VIDEO = declare("subaction_predictions", 1, take=TEXT, camera=TEXT, activity=TEXT, frames=WHOLE, mof=REAL)
+USAGE = declare("step_usage", 1, model=TEXT, activity=TEXT, step=WHOLE, share=REAL, share_before_decoding=REAL)
+
+
+@dataclass
+class Findings:
+    """Every model is scored on the same items: each exo view of each labelled take."""
+
+    segments: list[dict[str, Any]] = field(default_factory=list)
+    usage: list[dict[str, Any]] = field(default_factory=list)
+    per_video: defaultdict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
+    _scored: defaultdict[str, dict[str, Scored]] = field(default_factory=lambda: defaultdict(dict))
+    _has_background: bool = False
+
+    def add(
+        self, model: str, activity: Activity, steps: int, found: list[tuple[Recording, np.ndarray]]
+    ) -> np.ndarray | None:
+        """Returns each step's class, where there are labels to match with."""
+        mapping = self._score(model, activity, steps, found) if activity.truths else None
+        rate, named = activity.frames_per_second, {"model": model, "activity": activity.name}
+        for recording, labels in found:
+            runs = runs_of(labels, with_background=False)
+            for step, (start, end) in zip(runs.labels.tolist(), runs.spans.tolist(), strict=True):
+                matched = (
+                    activity.classes[mapping[step]]
+                    if mapping is not None and mapping[step] < len(activity.classes)
+                    else None
+                )
+                times = {"start_seconds": start / rate, "end_seconds": end / rate} if rate else {}
+                place = {"take": recording.take, "camera": recording.camera, "start_frame": start, "end_frame": end}
+                self.segments.append(named | place | times | {"step": step, "matched_label": matched})
+        return mapping
+
+    def add_usage(self, model: str, activity: str, steps: int, labels: list[np.ndarray], segmenter: Segmenter) -> None:
+        joined = np.concatenate(labels)
+        shares = np.bincount(joined[joined != BACKGROUND], minlength=steps) / len(joined)
+        before = segmenter.arrays().get("usage", [None] * steps)
+        self.usage += [
+            {"model": model, "activity": activity, "step": step, "share": share, "share_before_decoding": before[step]}
+            for step, share in enumerate(shares)
+        ]
+
+    def scores(self, resamples: int) -> list[dict[str, Any]]:
+        rows = [row for model, scored in self._scored.items() for row in subaction_rows(model, scored, resamples)]
+        return [row for row in rows if self._has_background or not row["metric"].endswith("_with_background")]
+
+    def _score(
+        self, model: str, activity: Activity, steps: int, found: list[tuple[Recording, np.ndarray]]
+    ) -> np.ndarray:
+        of_view = {(recording.take, recording.camera): labels for recording, labels in found}
+        of_take = {recording.take: labels for recording, labels in found}
+        items = [item for item in activity.seen_as("exo") if item.take in activity.truths]
+        videos = []
+        for item in items:
+            labels, truth = of_view.get((item.take, item.camera), of_take[item.take]), activity.truths[item.take]
+            videos.append(Segmented(item.take, labels[: len(truth)], truth[: len(labels)]))
+        self._has_background |= any((video.true == BACKGROUND).any() for video in videos)
+        self._scored[model][activity.name] = scored = score_activity(videos, steps, len(activity.classes))
+        for item, (right, frames) in zip(items, scored.parts["mof"][..., 0].tolist(), strict=True):
+            place = {"take": item.take, "camera": item.camera, "activity": activity.name}
+            self.per_video[model].append(place | {"frames": int(frames), "mof": right / max(1, frames)})
+        return scored.mapping
