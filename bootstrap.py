@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> None:
         run(PYTHON, "-m", "ruff", "check")
         run(PYTHON, "-m", "ruff", "format", "--check")
         run(PYTHON, "-m", "mypy")
-        run(PYTHON, "-m", "pytest", *arguments[1:])
+        run(PYTHON, "-m", "pytest", "--numprocesses", "2", *arguments[1:])
 
 
 if __name__ == "__main__":

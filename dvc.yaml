@@ -60,6 +60,19 @@ stages:
     params: [text]
     outs: [data/text/steps.parquet, data/problems/embed_steps.parquet]
 
+  train_prism:
+    cmd: python -m stages.train_prism
+    deps:
+      - data/code/train_prism.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/index/transfer.json
+      - data/features
+      - data/captions/captions.parquet
+      - data/text/captions.parquet
+    params: [models.prism.prism, prism, features, text, transfer, seed]
+    outs: [data/models/prism/prism, data/prism, data/curves/prism/prism.csv, data/problems/train_prism.parquet]
+
   align:
     cmd: python -m stages.align
     deps:
@@ -67,9 +80,9 @@ stages:
       - data/index/takes.parquet
       - data/index/steps.parquet
       - data/index/transfer.json
-      - data/features
+      - data/${input}
       - data/text/steps.parquet
-    params: [align, pretraining, transfer, seed]
+    params: [input, align, pretraining, transfer, seed]
     outs: [data/aligned, data/models/align, data/curves/align.csv, data/problems/align.parquet]
 
   train_grounding:
@@ -102,8 +115,8 @@ stages:
 
   train_recognition:
     foreach:
-      plain: {ranking: features/index}
-      vi_encoder: {ranking: features/index}
+      plain: {ranking: index/takes}
+      vi_encoder: {ranking: index/takes}
       ranked: {ranking: rankings/training}
     do:
       cmd: python -m stages.train_recognition ${key}
@@ -114,9 +127,10 @@ stages:
         - data/index/steps.parquet
         - data/index/classes.parquet
         - data/index/transfer.json
-        - data/features
+        - data/${input}
         - data/${item.ranking}.parquet
       params:
+        - input
         - models.recognition.${key}
         - pretraining
         - recognition
@@ -127,40 +141,68 @@ stages:
         - data/curves/recognition/${key}.csv
         - data/problems/train_recognition@${key}.parquet
 
+  train_subactions:
+    foreach:
+      crossfit: {section: crossfit, ranking: rankings/training}
+      crossfit_single: {section: crossfit, ranking: index/takes}
+      cte: {section: cte, ranking: index/takes}
+      ude: {section: ude, ranking: index/takes}
+    do:
+      cmd: python -m stages.train_subactions ${key}
+      deps:
+        - data/code/train_subactions.json
+        - data/index/takes.parquet
+        - data/index/steps.parquet
+        - data/index/transfer.json
+        - data/${input}
+        - data/${item.ranking}.parquet
+      params:
+        - input
+        - models.subactions.${key}
+        - subactions.steps
+        - subactions.${item.section}
+        - transfer
+        - seed
+      outs:
+        - data/models/subactions/${key}
+        - data/curves/subactions/${key}.csv
+        - data/problems/train_subactions@${key}.parquet
+
   evaluate:
     foreach:
       grounding:
-        subjects: models/grounding
-        inputs: aligned
-        labels: steps
-        more: index/steps.parquet
-        params: grounding.windows.chunk_seconds
+        deps: [models/grounding, aligned, rankings/evaluation.parquet, aligned, aligned, aligned]
+        params: [grounding.windows.chunk_seconds, evaluate, evaluate]
       recognition:
-        subjects: models/recognition
-        inputs: features
-        labels: steps
-        more: index/classes.parquet
-        params: evaluate
+        deps: [models/recognition, "${input}", rankings/evaluation.parquet, index/classes.parquet, "${input}", "${input}"]
+        params: [input, evaluate, evaluate]
+      retrieval:
+        deps: [models/prism, prism, features, captions/captions.parquet, text/captions.parquet, index/narrations.parquet]
+        params: [features, prism.patches, caption.window_seconds]
+      subactions:
+        deps: [models/subactions, "${input}", rankings/training.parquet, "${input}", "${input}", "${input}"]
+        params: [input, evaluate, evaluate]
       ranking:
-        subjects: rankings/choices.parquet
-        inputs: simulation/visibility.parquet
-        labels: narrations
-        more: index/narrations.parquet
-        params: evaluate
+        deps: [rankings/choices.parquet, simulation/visibility.parquet, index/narrations.parquet, index/takes.parquet, index/takes.parquet, index/takes.parquet]
+        params: [evaluate, evaluate, evaluate]
     do:
       cmd: python -m stages.evaluate_${key}
       deps:
         - data/code/evaluate_${key}.json
         - data/index/takes.parquet
         - data/index/views.parquet
-        - data/index/${item.labels}.parquet
-        - data/rankings/evaluation.parquet
-        - data/${item.subjects}
-        - data/${item.inputs}
-        - data/${item.more}
+        - data/index/steps.parquet
+        - data/${item.deps[0]}
+        - data/${item.deps[1]}
+        - data/${item.deps[2]}
+        - data/${item.deps[3]}
+        - data/${item.deps[4]}
+        - data/${item.deps[5]}
       params:
         - evaluate
-        - ${item.params}
+        - ${item.params[0]}
+        - ${item.params[1]}
+        - ${item.params[2]}
       outs:
         - data/predictions/${key}
         - data/evaluation/${key}
@@ -168,11 +210,29 @@ stages:
 
   report:
     cmd: python -m stages.report
-    deps: [data/code/report.json, data/evaluation, data/problems]
-    outs: [data/results/scores.parquet, data/results/problems.parquet]
+    deps:
+      - data/code/report.json
+      - data/index
+      - data/rankings
+      - data/captions
+      - data/curves
+      - data/predictions
+      - data/evaluation
+      - data/problems
+    params: [poses, ranking.hand_distance]
+    outs:
+      - data/results/scores.parquet
+      - data/results/measures.parquet
+      - data/results/problems.parquet
+      - data/results/headlines.csv
+      - data/report
     metrics: [data/results/metrics.json]
 
 plots:
+  - Headline scores:
+      template: bar_horizontal
+      x: {data/results/headlines.csv: value}
+      y: {data/results/headlines.csv: score}
   - Grounding loss:
       x: epoch
       y:
@@ -197,3 +257,12 @@ plots:
       x: epoch
       y:
         data/curves/align.csv: loss
+  - PRISM loss:
+      x: epoch
+      y:
+        data/curves/prism/prism.csv: loss
+  - Sub-action loss, as the mean over activities:
+      x: epoch
+      y:
+        data/curves/subactions/cte.csv: loss
+        data/curves/subactions/ude.csv: loss

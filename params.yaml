@@ -1,16 +1,23 @@
 # Every parameter of the pipeline. A misspelt key or an impossible value is refused before any work starts.
 # Try one out with: dvc exp run -S curriculum.phases=5
-format_version: 1
+format_version: 2
 
 seed: 0 # of all training
+input: features # of grounding, recognition and sub-actions: features, or prism for its view-invariant stream
 
 # DVC does not track this section: changing it re-runs nothing.
 machine:
-  device: auto # auto, cpu, cuda, cuda:N or mps
-  workers: auto # processes that decode; auto is one per core
-  batch_size: 16 # frames, texts or clips that a frozen model sees at once
+  device: auto # auto or cuda (every GPU), cpu, mps, or some GPUs: "cuda:0,cuda:2"
+  workers: auto # processes that decode; auto is one per core of the allocation
+  gpu_decoders: 4 # more of them on each NVIDIA GPU's own decoders, if a trial finds that they help
+  batch_size: 16 # frames, texts or clips that a frozen model sees at once; it shrinks if memory runs out
+  training_processes: 1 # that share each batch, under torchrun; auto is one per GPU
+  cluster: null # the address of a Ray cluster, for extraction and captions
+  requests: 8 # in flight at once to an endpoint
+  request_seconds: 120 # before one is tried again
   stall_seconds: 60 # a file whose reading makes no progress for this long is given up
-  store: .store # where features and captions are kept between runs
+  store: .store # where features, captions and checkpoints are kept between runs
+  link_outputs: false # true hard-links features from the store; never write to those files
 
 dataset:
   root: null # an Ego-Exo4D download or a folder of takes; null is the simulated demo
@@ -68,9 +75,11 @@ ranking: # for training; evaluation always uses the paper's rule at 0.7 m
 
 caption:
   model: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
+  endpoint: null # an OpenAI-compatible server that has the model, such as http://localhost:8000/v1
   max_model_clips: 3 # the rest take their text from annotations and metadata; null is all clips
   frames: 2 # of each clip
   frame_side: 448 # pixels; larger frames are scaled down
+  margin_seconds: 0.5 # by which a clip is widened on each side
   max_new_tokens: 40
   window_seconds: 8 # the length of clips in takes with neither steps nor narrations
   invariant_prompt: >-
@@ -79,6 +88,11 @@ caption:
   variant_prompt: >-
     In one sentence, describe the camera's viewpoint, the place, the background and the light.
     Do not mention what anyone is doing.
+  joint_prompt: null # in place of those two: one that asks for JSON with action_caption and context_caption
+  hint_prompt: null # added where a clip has a step name or a narration, which stands in for {hint}
+  leak_limit: 0.1 # the share of a caption's words that may belong in the other caption
+  leak_retries: 1 # beyond the limit; the cleanest reply is kept, and flagged if it still leaks
+  retry_prompt: "Do not use these words, or any like them: {words}."
 
 text:
   encoder: sentence-transformers/all-MiniLM-L6-v2 # for captions and step names
@@ -94,6 +108,13 @@ models: # switch off those that you do not need
     plain: true
     vi_encoder: true # pre-trained on ego against any exo view
     ranked: true # pre-trained on ego against the best exo view, and the best against the rest
+  prism:
+    prism: true
+  subactions:
+    crossfit: true # ours: one segmentation from all of a take's views
+    crossfit_single: true # the same, with each view as a video of its own
+    cte: true
+    ude: true
 
 transfer:
   models: null # another workspace's data/models folder, to score its models on this data set
@@ -164,6 +185,66 @@ recognition:
   timesformer: null # a TimeSformer's hub name or folder, to train on pixels and not on features
   train_views: all # or exo
   training: {epochs: 20, batch_size: 32, learning_rate: 1.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
+
+prism:
+  patches: # the backbone's maps, at features.frames_per_second, kept in the store
+    grid: [5, 3] # columns and rows
+    foreground: true # also the most that each cell has beyond the running mean of earlier frames
+    keep: all # or train: other takes' tokens are made again whenever they are needed
+  clips:
+    views: all # or exo
+    sources: [model, annotations, metadata] # of the captions to train on. annotations is supervision by labels
+    skip_leaks: false # true leaves out the flagged captions
+    longest_seconds: 32
+    shortest_crop: 0.4 # of a clip
+  composer: # joins one clip's invariant caption to another's variant one
+    template: "{invariant}. {variant}"
+    model: null # a language model that writes one sentence in the template's place, as in the paper
+    endpoint: null # an OpenAI-compatible server that has that model
+    max_new_tokens: 96
+    prompt: >-
+      Write one sentence that keeps all of this action, and places it in this setting. Add nothing else.
+      Action: {invariant} Setting: {variant}
+  network:
+    decomposed: true # false is the paper's unified baseline: one stream, and no cross-composition
+    width: 64
+    heads: 4
+    query_layers: 1
+    temporal_layers: 1 # for each stream
+    predictor_layers: 1
+    input_dropout: 0.2
+    patch_positions: false # true tells the queries where each patch is
+    peak_queries: true # the queries start from each value's maximum over the patches; the paper's do not
+  temperature: 0.07
+  temporal_weight: 0.5
+  target_decay: 0.99 # of the moving average that gives the temporal loss its targets
+  accumulation: 1 # batches in each update
+  rate_decays: true # the paper holds it after the warm-up
+  stream_seconds: 8 # the windows in which whole videos are encoded; they overlap by half
+  training: {epochs: 20, batch_size: 12, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.1}
+
+subactions:
+  steps: labels # in each activity: a number, auto to estimate it, or labels to count the training takes' step names
+  crossfit:
+    decoding: auto # ordered (steps may be skipped), free (or repeated and reordered), transport (ASOT's), or auto
+    rounds: 8
+    view_decay: 0.7 # a view's weight is this to the power of its rank; 1 weighs all alike
+  cte:
+    dim: 20
+    background_percentile: 0 # the authors: 75 on YouTube Instructions
+    max_epoch_frames: 32768 # of each activity; null is all
+    training: {epochs: 30, batch_size: 256, learning_rate: 1.0e-3, weight_decay: 1.0e-4, warm_up_share: 0.0}
+  ude:
+    dim: 64
+    groups: 128 # of the positional encoding
+    position_weight: 1.0 # beta
+    reconstruction_weight: 1.0 # lambda
+    contrast_weight: 1.0 # gamma
+    skips: true
+    viterbi: true
+    background_percentile: 0
+    max_epoch_frames: 32768
+    training: {epochs: 30, batch_size: 256, learning_rate: 1.0e-3, weight_decay: 0.0, warm_up_share: 0.0}
 
 evaluate:
   splits: [val, test] # takes of these splits are reported

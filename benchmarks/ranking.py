@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from pipeline_lib.cli.templates import Defaults
+from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.datasets.catalog import Catalog, Take, View
 from pipeline_lib.geometry.poses import look_at
 from pipeline_lib.geometry.scene import Scene

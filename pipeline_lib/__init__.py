@@ -1,1 +1,30 @@
-"""The crossview library. docs/architecture.md has its layers and its public interface."""
+"""crossview's library. The names below are its public interface; docs/api.md explains them."""
+
+import importlib
+from typing import Any
+
+# Loaded on first use, so that no stage or worker pays for them, and no stage depends on their code.
+_HOMES = {
+    "load_table": "api.tables",
+    "list_experiments": "api.tables",
+    "plot_rankings": "api.plotting",
+    "embed": "api.embedding",
+    "ground": "api.grounding",
+    "recognize": "api.recognition",
+    "search": "api.searching",
+    "segment": "api.segmenting",
+    "cut": "api.cutting",
+    "InputError": "runtime.errors",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,6 +1,5 @@
 """Makes the per-second input of the grounding models, in one space with the step names."""
 
-import json
 from pathlib import Path
 
 from pipeline_lib.datasets.index_files import read_index
@@ -9,40 +8,46 @@ from pipeline_lib.distillation.projection import Projection
 from pipeline_lib.distillation.recognition.pretraining import pretrained_vi_encoder
 from pipeline_lib.distillation.recognition.settings import PretrainingSettings
 from pipeline_lib.distillation.settings import AlignSettings
-from pipeline_lib.distillation.transfer import require_same_inputs
 from pipeline_lib.runtime.devices import choose_device
-from pipeline_lib.storage.shards import RECIPE_NAME
 from pipeline_lib.storage.vectors import TextVectors
+from pipeline_lib.training.checkpoints import resumable
 from pipeline_lib.training.model_folder import write_curves
 from pipeline_lib.training.outcomes import Curves, NotTrainable
 from pipeline_lib.training.partition import load_partition
 from pipeline_lib.training.settings import TransferSettings
-from stages.context import ALIGNED, DATA, FEATURES, INDEX, Stage, run_stage
+from pipeline_lib.training.transfer import require_same_inputs
+from stages.context import ALIGNED, DATA, INDEX, Stage, run_stage
+from stages.inputs import LABELS, method_inputs
 
 _FOLDER = Path("align/projection")
+_TEXT = DATA / "text/steps.parquet"
 
 
 def main(stage: Stage) -> None:
     settings, seed = stage.section("align", AlignSettings), stage.section("seed", int)
     source, device = stage.section("transfer", TransferSettings).models, choose_device(stage.machine.device)
-    text = TextVectors.read(DATA / "text/steps.parquet")
-    recipes = {"features": json.loads((FEATURES / RECIPE_NAME).read_bytes()), "text": text.recipe}
+    text = TextVectors.read(_TEXT)
+    inputs = method_inputs(stage)
+    recipes = {"features": inputs.recipe, "text": text.recipe}
     curves: Curves = []
     if source:
         projection = Projection.load(stage.locate(source) / _FOLDER)
         require_same_inputs(stage.locate(source), projection.recipes, recipes)
     else:
-        data, encoder = load_partition(FEATURES, read_index(INDEX, "takes", "steps")), None
-        if settings.input == "vi_encoder":
-            encoder = pretrained_vi_encoder(data, stage.section("pretraining", PretrainingSettings), seed, device)
-        projection = unlearned_projection(recipes, text.vectors.shape[1], encoder, shared_space=settings.already_shared)
-        try:
-            if settings.enabled:
-                projection, curves = learn_projection(data, text, recipes, encoder, settings, seed, device)
-        except NotTrainable as error:
-            stage.leave_out("the projection", error.reason, error.remedy)
+        data, encoder = load_partition(inputs.shards, read_index(INDEX, "takes", "steps")), None
+        with resumable(stage.store, lambda: stage.key(*LABELS, *inputs.identity, _TEXT)):
+            if settings.input == "vi_encoder":
+                encoder = pretrained_vi_encoder(data, stage.section("pretraining", PretrainingSettings), seed, device)
+            text_dim = text.vectors.shape[1]
+            projection = unlearned_projection(recipes, text_dim, encoder, shared_space=settings.already_shared)
+            try:
+                if settings.enabled:
+                    projection, curves = learn_projection(data, text, recipes, encoder, settings, seed, device)
+            except NotTrainable as error:
+                stage.leave_out("the projection", error.reason, error.remedy)
     projection.save(DATA / "models" / _FOLDER)
-    write_aligned(FEATURES, text, projection.to(device), ALIGNED)
+    inputs.bundle_into(DATA / "models" / _FOLDER)
+    write_aligned(inputs.shards, text, projection.to(device), ALIGNED)
     write_curves(DATA / "curves/align.csv", curves)
 
 

@@ -4,16 +4,18 @@ from pipeline_lib.datasets.index_files import read_index
 from pipeline_lib.language.captions import write_captions
 from pipeline_lib.language.clips import list_clips
 from pipeline_lib.language.settings import CaptionSettings
-from pipeline_lib.storage.schemas import CAPTIONS
+from pipeline_lib.storage import schemas
 from pipeline_lib.storage.tables import write_table
-from stages.context import DATA, INDEX, Stage, run_stage
+from stages.context import CAPTIONS, INDEX, REPLIES, Stage, run_stage
 
 
 def main(stage: Stage) -> None:
     settings = stage.section("caption", CaptionSettings)
     clips = list_clips(read_index(INDEX, "takes", "views", "steps", "narrations"), settings.window_seconds)
-    rows, stage.problems = write_captions(stage.root, clips, settings, stage.machine, stage.store, stage.workspace)
-    write_table(DATA / "captions/captions.parquet", rows, CAPTIONS)
+    captioned = write_captions(stage.root, clips, settings, stage.machine, stage.store, stage.workspace)
+    stage.problems += captioned.problems
+    write_table(CAPTIONS, captioned.captions, schemas.CAPTIONS)
+    write_table(REPLIES, captioned.replies, schemas.REPLIES)
 
 
 if __name__ == "__main__":

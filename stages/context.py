@@ -6,14 +6,15 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from pipeline_lib.runtime.digests import file_digest, folder_digest
 from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import run_program, summarize_problems
 from pipeline_lib.runtime.sections import load_yaml, parse_section
 from pipeline_lib.storage.schemas import PROBLEMS
-from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.store import Store, key_of
 from pipeline_lib.storage.tables import write_table
 
 T = TypeVar("T")
@@ -21,13 +22,18 @@ T = TypeVar("T")
 PARAMS = Path("params.yaml")
 DATA = Path("data")
 INDEX, FEATURES, ALIGNED, RANKINGS = (DATA / name for name in ("index", "features", "aligned", "rankings"))
+STREAMS, PRISM_MODEL = DATA / "prism", DATA / "models/prism/prism"
+CAPTIONS, REPLIES = DATA / "captions/captions.parquet", DATA / "captions/replies.parquet"
 DEMO_ROOT, DEMO_TRUTH = DATA / "simulation/recordings", DATA / "simulation/visibility.parquet"
 
 
 class Stage:
     def __init__(self, name: str) -> None:
         self.name, self.problems = name, list[Problem]()
-        self._params = load_yaml(PARAMS)
+        self._params, self._read = load_yaml(PARAMS), dict[str, Any]()
+        self.writes = True
+        """False in a process that leaves the outputs to another."""
+
         self.workspace = Path(os.environ.get("DVC_ROOT") or Path.cwd())
         """The real one, also while an experiment runs in a temporary copy. Relative paths start here."""
 
@@ -37,15 +43,29 @@ class Stage:
         return self.name.partition("@")[2]
 
     def section(self, name: str, kind: type[T]) -> T:
+        """One that the stage's outputs depend on, and that dvc.yaml therefore lists."""
+        self._read[name] = self._raw(name)
+        return self.untracked(name, kind)
+
+    def untracked(self, name: str, kind: type[T]) -> T:
+        """One that changes how the work is done, and none of its outputs."""
+        return parse_section(kind, self._raw(name), name, PARAMS)
+
+    def _raw(self, name: str) -> Any:
         try:
-            raw = functools.reduce(operator.getitem, name.split("."), self._params)
+            return functools.reduce(operator.getitem, name.split("."), self._params)
         except (KeyError, TypeError) as error:
-            raise InputError(PARAMS, f"{name} is missing", "Copy it from a new `crossview init` workspace.") from error
-        return parse_section(kind, raw, name, PARAMS)
+            raise InputError(PARAMS, f"{name} is missing", "Run `crossview upgrade`.") from error
+
+    def key(self, *inputs: Path) -> str:
+        """Of the stage's code, the parameters that it has read so far, and these files and folders."""
+        paths = [DATA / "code" / f"{self.name.partition('@')[0]}.json", *inputs]
+        digests = [folder_digest(path) if path.is_dir() else file_digest(path) for path in paths if path.exists()]
+        return key_of(self.name, self._read, digests)
 
     @property
     def machine(self) -> MachineSettings:
-        return self.section("machine", MachineSettings)
+        return self.untracked("machine", MachineSettings)
 
     @property
     def store(self) -> Store:
@@ -54,7 +74,7 @@ class Stage:
     @property
     def root(self) -> Path:
         """Only `index` tracks it: the other stages depend on digests, so moving the data re-runs nothing."""
-        stated = self.section("dataset.root", str | None)  # type: ignore[arg-type]
+        stated = self.untracked("dataset.root", str | None)  # type: ignore[arg-type]
         return DEMO_ROOT if stated is None else self.locate(stated)
 
     def locate(self, path: str) -> Path:
@@ -78,7 +98,8 @@ def run_stage(name: str, work: Callable[[Stage], None]) -> None:
         try:
             work(stage)
         finally:
-            write_table(path, stage.problems, PROBLEMS)
-            summarize_problems(stage.problems, path.as_posix())
+            if stage.writes:
+                write_table(path, stage.problems, PROBLEMS)
+                summarize_problems(stage.problems, path.as_posix())
 
     run_program(run)

@@ -6,6 +6,7 @@ from pipeline_lib.evaluation.results import Results
 from pipeline_lib.storage.files import mark_left_out
 from pipeline_lib.storage.schemas import SCORES
 from pipeline_lib.storage.tables import write_table
+from pipeline_lib.training.checkpoints import forget_finished
 from pipeline_lib.training.model_folder import holds_model
 from stages.context import DATA, Stage
 
@@ -15,9 +16,11 @@ def trained_models(task: str) -> dict[str, Path]:
 
 
 def write_results(stage: Stage, results: Results) -> None:
-    if not results.tables:
+    if not any(name.startswith("predictions/") for name in results.tables):
         mark_left_out(DATA / "predictions" / stage.variant, "nothing could be scored")
     for name, table in results.tables.items():
         write_table(DATA / f"{name}.parquet", table, table.schema)
     write_table(DATA / "evaluation" / stage.variant / "scores.parquet", results.scores, SCORES)
+    write_table(DATA / "evaluation" / stage.variant / "measures.parquet", results.measures, SCORES)
     stage.problems += results.problems
+    forget_finished(stage.store)

@@ -14,7 +14,8 @@ _SOURCE_ROOT = Path(__file__).parent.parent
 
 FINGERPRINTED = (
     "features", "rank", "caption", "embed_text", "embed_steps", "align", "train_grounding", "train_recognition",
-    "evaluate_grounding", "evaluate_recognition", "evaluate_ranking", "report",
+    "train_prism", "train_subactions", "evaluate_grounding", "evaluate_recognition", "evaluate_ranking",
+    "evaluate_retrieval", "evaluate_subactions", "report",
 )  # fmt: skip
 
 

@@ -3,12 +3,14 @@
 from pipeline_lib.datasets.feature_files import load_step_text
 from pipeline_lib.datasets.index_files import write_index
 from pipeline_lib.datasets.indexing import index_dataset
-from pipeline_lib.runtime.digests import folder_digest
+from pipeline_lib.features.collection import refill_features
+from pipeline_lib.language.captions import refill_replies
+from pipeline_lib.runtime.digests import folder_digest, quick_digest
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import counted, log
 from pipeline_lib.storage.files import write_json
 from pipeline_lib.storage.vectors import TextVectors
-from stages.context import DATA, INDEX, Stage, run_stage
+from stages.context import DATA, FEATURES, INDEX, REPLIES, Stage, run_stage
 from stages.fingerprints import FINGERPRINTED, fingerprint
 from stages.params import check_params
 
@@ -43,7 +45,17 @@ def main(stage: Stage) -> None:
         )
     write_json(INDEX / "transfer.json", {"models": source and folder_digest(source)})
     for name in FINGERPRINTED:
-        write_json(DATA / "code" / f"{name}.json", fingerprint(name))
+        folders = [folder for folder in map(stage.locate, params.frozen_models(name)) if folder.is_dir()]
+        local = {"local models": [folder_digest(folder, quick_digest) for folder in folders]} if folders else {}
+        write_json(DATA / "code" / f"{name}.json", fingerprint(name) | local)
+    _refill_store(stage)
+
+
+def _refill_store(stage: Stage) -> None:
+    """After `dvc pull`. It must be done here: DVC deletes a stage's outputs before it runs."""
+    views = refill_features(stage.store, FEATURES, link=stage.machine.link_outputs)
+    if views + (replies := refill_replies(stage.store, REPLIES)):
+        log.info("The store took in %s and %d caption replies from data/.", counted(views, "view"), replies)
 
 
 if __name__ == "__main__":

@@ -9,28 +9,34 @@ from pipeline_lib.distillation.settings import AlignSettings, CurriculumSettings
 from pipeline_lib.evaluation.settings import EvaluationSettings
 from pipeline_lib.features.settings import FeatureSettings
 from pipeline_lib.language.settings import CaptionSettings, TextSettings
+from pipeline_lib.prism.settings import PrismSettings, PrismSwitches
 from pipeline_lib.ranking.settings import RankingSettings
 from pipeline_lib.runtime.bounds import bounded
+from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.sections import load_yaml, parse_section
 from pipeline_lib.simulation.settings import SimulationSettings
 from pipeline_lib.storage.tables import refuse_newer
-from pipeline_lib.training.settings import TransferSettings
+from pipeline_lib.subactions.settings import SubactionSettings, SubactionSwitches
+from pipeline_lib.training.settings import Input, TransferSettings
 from stages.context import PARAMS
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Switches:
     grounding: GroundingSwitches
     recognition: RecognitionSwitches
+    prism: PrismSwitches
+    subactions: SubactionSwitches
 
 
 @dataclass(frozen=True, kw_only=True)
 class Params:
     format_version: int = bounded(ge=1)
     seed: int = bounded(ge=0, lt=2**32)
+    input: Input
     machine: MachineSettings
     dataset: DatasetSettings
     poses: PoseSettings
@@ -46,11 +52,31 @@ class Params:
     curriculum: CurriculumSettings
     pretraining: PretrainingSettings
     recognition: RecognitionSettings
+    prism: PrismSettings
+    subactions: SubactionSettings
     evaluate: EvaluationSettings
+
+    def __post_init__(self) -> None:
+        if self.input == "prism" and not self.models.prism.prism:
+            raise ValueError("input is prism, but models.prism.prism is false")
+
+    def frozen_models(self, stage: str) -> list[str]:
+        """The names of the pretrained models that a stage loads."""
+        names: dict[str, list[str | None]] = {
+            "features": [self.features.backbone],
+            "caption": [self.caption.model],
+            "embed_text": [self.text.encoder],
+            "embed_steps": [self.text.encoder],
+            "train_prism": [self.prism.composer.model],
+            "train_recognition": [self.recognition.timesformer],
+        }
+        return [name for name in names.get(stage, []) if name]
 
 
 def check_params() -> Params:
     raw = load_yaml(PARAMS)
     if isinstance(raw.get("format_version"), int):
         refuse_newer(PARAMS, raw["format_version"], VERSION)
+        if raw["format_version"] < VERSION:
+            raise InputError(PARAMS, "it was made by an earlier crossview", "Run `crossview upgrade`.")
     return parse_section(Params, raw, "", PARAMS)

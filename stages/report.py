@@ -1,26 +1,43 @@
-"""Merges the scores and the problems of all stages."""
+"""Merges the scores and the problems of all stages, and writes the page."""
 
+from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.settings import PoseSettings
+from pipeline_lib.report import summary
 from pipeline_lib.report.merging import ALL_PROBLEMS, merge_problems, merge_scores
-from pipeline_lib.report.summary import headline_metrics, summary_lines
+from pipeline_lib.report.page.sources import Sources
+from pipeline_lib.report.page.writing import render_page
 from pipeline_lib.runtime.progress import counted, log, run_program
-from pipeline_lib.storage.files import write_json
+from pipeline_lib.storage.files import write_json, write_text
 from pipeline_lib.storage.schemas import SCORES
 from pipeline_lib.storage.tables import write_table
-from stages.context import DATA
+from stages.context import DATA, DEMO_ROOT, INDEX, Stage
 
-_RESULTS = DATA / "results"
+_RESULTS, _PAGE = DATA / "results", DATA / "report/index.html"
 
 
-def main() -> None:
-    scores, problems = merge_scores(DATA / "evaluation"), merge_problems(DATA / "problems")
+def main(stage: Stage) -> None:
+    scores, measures = (merge_scores(DATA / "evaluation", name) for name in ("scores", "measures"))
+    problems, catalog = merge_problems(DATA / "problems"), read_index(INDEX, "takes", "views", "steps", "pose_files")
     write_table(_RESULTS / "scores.parquet", scores, SCORES)
+    write_table(_RESULTS / "measures.parquet", measures, SCORES)
+    write_json(_RESULTS / "metrics.json", summary.headline_metrics(scores))
+    write_text(_RESULTS / "headlines.csv", summary.headline_csv(scores))
+
+    sources = Sources(DATA, stage.root, catalog, stage.machine, stage.store)
+    poses, hand_distance = stage.section("poses", PoseSettings), stage.section("ranking.hand_distance", float)
+    is_simulated = stage.root == DEMO_ROOT
+    write_text(
+        _PAGE, render_page(sources, scores + measures, problems, poses, hand_distance, is_simulated=is_simulated)
+    )
+    problems += [{"stage": "report"} | vars(problem) for problem in sources.problems]
     write_table(_RESULTS / "problems.parquet", problems, ALL_PROBLEMS)
-    write_json(_RESULTS / "metrics.json", headline_metrics(scores))
-    log.info("%s", "\n".join(summary_lines(scores)))
+
+    log.info("%s", "\n".join(summary.score_lines(summary.headlines(scores), "task", "model", "metric")))
     if problems:
         stages = ", ".join(dict.fromkeys(problem["stage"] for problem in problems))
         log.warning("%s (%s): see data/results/problems.parquet.", counted(len(problems), "problem"), stages)
+    log.info("Open %s in a browser.", _PAGE)
 
 
 if __name__ == "__main__":
-    run_program(main)
+    run_program(lambda: main(Stage("report")))  # not by run_stage: data/problems is among what it reads

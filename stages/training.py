@@ -1,28 +1,64 @@
 """What the stages that train one model each have in common."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline_lib.runtime.progress import log
 from pipeline_lib.storage.files import mark_left_out
+from pipeline_lib.training import launching
+from pipeline_lib.training.checkpoints import resumable
 from pipeline_lib.training.model_folder import holds_model, write_curves
 from pipeline_lib.training.outcomes import Curves, NotTrainable
 from pipeline_lib.training.settings import TransferSettings
-from stages.context import DATA, Stage
+from stages.context import DATA, INDEX, Stage
 
 
-def train_or_leave_out(stage: Stage, task: str, train: Callable[[Path, Path | None, bool], Curves]) -> None:
-    """Calls `train(folder to save in, model to start from, whether to update it)`, unless the model is off."""
-    name, folder, curves = stage.variant, DATA / "models" / task / stage.variant, Curves()
+@dataclass(frozen=True)
+class Job:
+    source: Path | None
+    """The model to start from."""
+
+    updates: bool
+    device: str
+
+
+@dataclass(frozen=True)
+class Trained:
+    save: Callable[[Path], None]
+    curves: Curves
+
+
+def train_or_leave_out(
+    stage: Stage, task: str, train: Callable[[Stage, Job], Trained], inputs: Sequence[Path], *, spreads: bool = True
+) -> None:
+    """`inputs` are the files that a checkpoint rests on. With `spreads`, several processes may share the work."""
+    name = stage.variant or task
+    folder, curves, is_on = DATA / "models" / task / name, Curves(), stage.section(f"models.{task}.{name}", bool)
+    if is_on and spreads and launching.rank() is None and launching.process_count(stage.machine) > 1:
+        stage.writes = False
+        return launching.launch(f"stages.train_{task}", [stage.variant] * bool(stage.variant), stage.machine)
+    if launching.rank():
+        stage.writes = False
+        log.setLevel(logging.ERROR)
     transfer = stage.section("transfer", TransferSettings)
     source = stage.locate(transfer.models) / task / name if transfer.models else None
     try:
-        if not stage.section(f"models.{task}.{name}", bool):
+        if not is_on:
             mark_left_out(folder, f"models.{task}.{name} is false")
         elif source and not holds_model(source):
             raise NotTrainable("transfer.models has no such model", "Train it there, or switch it off here.")
         else:
-            curves = train(folder, source, source is None or transfer.fine_tune)
+            with resumable(stage.store, lambda: stage.key(INDEX / "transfer.json", *inputs)):
+                with launching.joined(stage.machine) as device:
+                    trained = train(stage, Job(source, source is None or transfer.fine_tune, device))
+                if stage.writes:
+                    trained.save(folder)
+                curves = trained.curves
     except NotTrainable as error:
         mark_left_out(folder, error.reason)
         stage.leave_out(f"the {task} model {name}", error.reason, error.remedy)
-    write_curves(DATA / "curves" / task / f"{name}.csv", curves)
+    if stage.writes:
+        write_curves(DATA / "curves" / task / f"{name}.csv", curves)
+    return None

@@ -1,10 +1,20 @@
+import importlib
 import os
+import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
+from pipeline_lib.report.merging import merge_problems
+from pipeline_lib.runtime.progress import log
 from pipeline_lib.storage.store import Store
+from stages.context import Stage, run_stage
 from tests.builders import models
+from tests.builders.workspace import REPOSITORY, Workspace
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # processes that each take every core slow each other many times over
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")
@@ -20,13 +30,55 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
+def common(tmp_path_factory):
+    """A folder that all of a run's test processes share."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+@pytest.fixture(scope="session")
+def tiny(common):
     """`tiny("resnet")` is the folder of a small model with random weights."""
-    root = tmp_path_factory.mktemp("models")
+    root = common / "models"
 
     def folder(name):
-        if not (root / name).exists():
-            models.save(name, root / name)
+        with FileLock(common / "models.lock"):
+            if not (root / name).exists():
+                models.save(name, root / name)
         return root / name
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def demo(common, tiny):
+    """A tiny demo after `dvc repro`, made once. A test that changes it must take a copy."""
+    with FileLock(common / "demo.lock"):
+        workspace = Workspace(common / "demo", tiny, exists=(common / "demo").exists())
+        workspace.spy_log = common / "spy.jsonl"
+        if not workspace.spy_log.exists():
+            workspace.set(models={"grounding": {"dense_distilled": True}})
+            workspace.copy_code()
+            workspace.dvc("repro", PYTHONPATH=str(REPOSITORY / "tests/spy"), SPY_LOG=str(workspace.spy_log))
+    return workspace
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """Runs stages in this process, for speed. Returns the problems of all so far."""
+    monkeypatch.setattr(log, "handlers", [])  # a stage sets the logger up for a terminal
+    monkeypatch.setattr(log, "propagate", True)
+
+    def run(workspace, *names):
+        monkeypatch.chdir(workspace.folder)
+        for name in names:
+            module, *variant = name.split("@")
+            monkeypatch.setattr(sys, "argv", [module, *variant])
+            main = importlib.import_module(f"stages.{module}").main
+            if module == "report":
+                main(Stage(module))
+            else:
+                run_stage(module.replace("evaluate_", "evaluate@"), main)
+        return "\n".join(row["problem"] for row in merge_problems(workspace.folder / "data/problems"))
+
+    return run

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from pipeline_lib.features.extraction import Extractor
+from pipeline_lib.features.extraction import Extractor, Order
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.storage.shards import open_shard
@@ -33,7 +33,7 @@ def extractor(folder, **changes):
 
 
 def extract(folder, video, **changes):
-    [(_, outcome)] = extractor(folder, **changes).extract([video])
+    [(_, outcome)] = extractor(folder, **changes).extract([Order(video)])
     outcome.shard.save(video.with_suffix(".npz"))
     return np.array(open_shard(video.with_suffix(".npz")), np.float32)
 

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline_lib.cli.embedding import output_names
+from pipeline_lib.api.embedding import output_names
+from pipeline_lib.cli.app import app
 from pipeline_lib.runtime.sections import load_yaml
 from tests.builders.download import Download
 from tests.builders.videos import write_numbered
@@ -19,9 +20,9 @@ def crossview(*arguments):
     )
 
 
-@pytest.mark.parametrize("command", ["init", "check", "rank", "embed", "ground", "study"])
+@pytest.mark.parametrize("command", [command.callback.__name__ for command in app.registered_commands])
 def test_every_command_has_an_example(command):
-    assert f"Example: crossview {command} " in crossview(command, "--help").stdout
+    assert f"Example: crossview {command}" in crossview(command, "--help").stdout
 
 
 def test_starting_up_imports_nothing_heavy():
@@ -75,6 +76,13 @@ def test_init_keeps_the_comments_and_never_overwrites(tmp_path):
         ("init {}/inside --data {}", "inside the data set"),
         ("init {}/w --preset huge", "no preset 'huge'"),
         ("study table9", "no such study"),
+        ("segment {} --out {}/o", "it holds no features"),
+        ("segment {} --out {}/o --steps many", "subactions.steps is"),
+        ("segment {} --out {}/o --method best", "there is no 'best'"),
+        ("recognize {}/a.mp4", "there is no such file"),
+        ("search stir --model {}", "no readable model.json"),
+        ("ground {}/a.mp4 stir --csv {}/a.mp4", "would overwrite"),
+        ("benchmark unscene {} --out {}/o", "no such choice"),
     ],
 )
 def test_a_mistake_gets_one_line(tmp_path, arguments, cause):

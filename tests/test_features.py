@@ -12,7 +12,7 @@ import torch
 from pipeline_lib.datasets.feature_files import load_matrix, load_step_text
 from pipeline_lib.features import extraction, pooling
 from pipeline_lib.features.clips import ClipCutter
-from pipeline_lib.features.collection import collect_features
+from pipeline_lib.features.collection import collect_features, shelf_for
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.schemas import SHARDS
 from pipeline_lib.storage.shards import open_shard
@@ -29,7 +29,7 @@ def collect(tmp_path, store, tiny):
         settings = params(features={"backbone": str(tiny("resnet")), "size": [48, 32]} | changes).features
         views, out = read(tmp_path / "root", dataset=dataset or {}).catalog.views, tmp_path / "out"
         shutil.rmtree(out, ignore_errors=True)
-        outcome = collect_features(tmp_path / "root", views, out, settings, machine, into, tmp_path)
+        outcome = collect_features(shelf_for(tmp_path / "root", views, settings, into, tmp_path), views, out, machine)
         rows = read_rows(out / "index.parquet", SHARDS)
         return {row["path"].removesuffix(".npz"): np.array(open_shard(out / row["path"])) for row in rows}, outcome
 

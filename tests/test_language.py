@@ -1,20 +1,26 @@
+import io
 import shutil
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from pipeline_lib.datasets.catalog import Narration
-from pipeline_lib.language.captioner import Captioner
 from pipeline_lib.language.captions import write_captions
-from pipeline_lib.language.clip_frames import ClipFramesJob, fetch_clip_frames
 from pipeline_lib.language.clips import list_clips
+from pipeline_lib.language.leaks import measure_leaks
+from pipeline_lib.language.local_writer import LocalWriter
+from pipeline_lib.language.prompts import Question, Reply, captions_of, fill, sentence_of
 from pipeline_lib.language.text_encoder import TextEncoder
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import locate_model
+from pipeline_lib.video.picture import Framing
+from pipeline_lib.video.sampling import sample_with_pyav
+from pipeline_lib.video.stills import order_of, read_stills, take_stills
 from tests.builders.reading import read
 from tests.builders.settings import MACHINE, params
-from tests.builders.videos import number_of, numbered_frame, write_numbered
+from tests.builders.videos import number_of, write_numbered
 
 CPU = torch.device("cpu")
 
@@ -46,38 +52,96 @@ def test_clips_come_from_steps_or_narrations_or_even_windows(catalog):
     ]
 
 
-def test_a_clips_frames_are_spread_over_it(tmp_path):
-    job = ClipFramesJob(write_numbered(tmp_path / "a.mp4", 100, 10), [(2, 6), (0, 4), (9, 12)], 2, 448)
-    frames = dict(filter(None, fetch_clip_frames(job)))
-    assert {clip: list(map(number_of, each)) for clip, each in frames.items()} == {
-        0: [32, 52],
-        1: [12, 32],
-        2: [97, 97],
-    }
+def numbers(order):
+    return [number_of(np.array(Image.open(io.BytesIO(frame)))) for frame in read_stills(order.path)]
+
+
+def test_stills_are_the_frames_on_screen_whichever_pass_takes_them(tmp_path, store):
+    video, wanted = write_numbered(tmp_path / "a.mp4", 100, 10), [(3.25, 5.0), (0.0, 3.29), (9.95, 12.0)]
+    alone, beside = ([order_of(store, name, instants, 448) for instants in wanted] for name in ("alone", "beside"))
+    list(take_stills((video, alone)))
+    sampled = list(sample_with_pyav(video, 1, Framing(), [], beside))
+    assert list(map(numbers, alone)) == [[32, 50], [0, 32], [99, 99]]
+    assert [order.path.read_bytes() for order in alone] == [order.path.read_bytes() for order in beside]
+    assert list(map(number_of, sampled)) == list(range(5, 100, 10))
 
 
 def test_the_cap_limits_the_model_and_no_reply_is_paid_for_twice(tmp_path, catalog, store, tiny, monkeypatch):
-    asked, describe = [], Captioner.describe
-    monkeypatch.setattr(Captioner, "describe", lambda *arguments: asked.append(arguments[2]) or describe(*arguments))
+    batches, write = [], LocalWriter._write
+    monkeypatch.setattr(LocalWriter, "_write", lambda own, batch: batches.append(len(batch)) or write(own, batch))
 
     def sources(cap):
-        asked.clear()
-        settings = params(
-            caption={"model": str(tiny("captioner")), "max_model_clips": cap, "max_new_tokens": 3}
-        ).caption
-        rows, problems = write_captions(tmp_path, list_clips(catalog, 8), settings, MACHINE, store, tmp_path)
-        assert all(row["invariant"] and row["variant"] for row in rows)
-        return sum(row["source"] == "model" for row in rows), len(rows), len(asked), [p.problem for p in problems]
+        batches.clear()
+        changes = {"model": str(tiny("captioner")), "max_model_clips": cap, "max_new_tokens": 3, "leak_limit": 1}
+        done = write_captions(
+            tmp_path, list_clips(catalog, 8), params(caption=changes).caption, MACHINE, store, tmp_path
+        )
+        assert all(row["invariant"] and row["variant"] for row in done.captions)
+        by_model = sum(row["source"] == "model" for row in done.captions)
+        return by_model, len(done.captions), list(batches), [problem.problem for problem in done.problems]
 
-    assert sources(0) == (0, 6, 0, ["2 clips got no caption"])
-    assert sources(3) == (3, 8, 6, []) and len(set(asked)) == 2
-    assert sources(None) == (8, 8, 10, [])
-    assert sources(None) == (8, 8, 0, [])
+    assert sources(0) == (0, 6, [], ["2 clips got no caption"])
+    assert sources(3) == (3, 8, [6], [])
+    assert sources(None) == (8, 8, [8, 2], [])
+    assert sources(None) == (8, 8, [], [])
 
 
-def test_a_prompt_that_spells_the_models_marks_stays_text(tiny, tmp_path):
-    captioner = Captioner(locate_model(str(tiny("captioner")), tmp_path), CPU, 2)
-    assert captioner.describe([numbered_frame(1)], "What is in <image> and {this}?")
+@pytest.mark.parametrize("name", ["captioner", "writer"])
+def test_a_reply_depends_on_neither_its_batch_nor_marks_in_the_prompt(tiny, tmp_path, store, name):
+    order, sees = order_of(store, "a", [0.5], 448), name == "captioner"
+    list(take_stills((write_numbered(tmp_path / "a.mp4", 2, 1), [order])))
+    prompts = ["What is in <image> and {this}?", "Go", "Describe the hands at some length"]
+    questions = [Question(prompt, prompt, order.path if sees else None) for prompt in prompts]
+    files = locate_model(str(tiny(name)), tmp_path)
+    alone, together = (list(LocalWriter(files, CPU, 4, size, sees=sees).answer(questions)) for size in (1, 3))
+    assert alone == together and all(reply.text for _, reply in alone)
+
+
+@pytest.mark.parametrize(
+    ("invariant", "variant", "expected"),
+    [
+        ("The left hand slices a lemon.", "A bright kitchen, seen from above.", ([], [])),
+        ("A man slices a lemon in a kitchen.", "A man is standing by a window under the ceiling.", (["kitchen"], [])),
+        ("The hands slice lemons.", "A room where a lemon is being juggled by holding it.", ([], ["holding", "lemon"])),
+        ("Pours water.", "A person is skating near the wall.", ([], ["skating"])),
+    ],
+)
+def test_the_words_that_leak(invariant, variant, expected):
+    assert tuple(leak.words for leak in measure_leaks(invariant, variant).values()) == expected
+
+
+def test_a_leak_is_a_share_of_the_content_words():
+    assert measure_leaks("A man slices a lemon in a kitchen.", "")["invariant"].share == 1 / 4
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            '<think>{"a": 1}</think>```json\n{"action_caption": "Cuts {it}.", "context_caption": "A lab."}\n```',
+            "Cuts {it}.",
+        ),
+        ('Here {is} it: {"context_caption": "A lab.", "action_caption": "Cuts."} {"action_caption": 1}', "Cuts."),
+        ('{"action_caption": "Cuts.", "context_caption": ""}', None),
+        ('{"action_caption": ["Cuts."], "context_caption": "A lab."}', None),
+        ('{"action_caption": "Cuts.", "context_cap', None),
+        ('<think>I could say {"action_caption": "Cuts.", "context_caption": "A lab."}', None),
+    ],
+)
+def test_a_joint_reply_is_its_first_object(text, expected):
+    assert captions_of(Reply(text)) == (expected and {"invariant": expected, "variant": "A lab."})
+
+
+def test_refusals_are_no_captions_and_braces_are_text():
+    for reply in [
+        Reply("I\u2019m sorry, but no."),
+        Reply("I cannot identify people."),
+        Reply("..."),
+        Reply("Ok", True),
+    ]:
+        assert sentence_of(reply) is None
+    assert sentence_of(Reply("I can see  a knife.")) == "I can see a knife."
+    assert fill("{a} {x} {b}", a="{b}\\1", b="{a}") == "{b}\\1 {x} {a}"
 
 
 @pytest.mark.parametrize("name", ["bert", "siglip"])

@@ -11,8 +11,9 @@ LAYERS = [
     ["ranking", "features", "language"],
     ["training"],
     ["evaluation"],
-    ["distillation"],
+    ["distillation", "prism", "subactions"],
     ["report"],
+    ["api"],
     ["cli"],
 ]
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from pipeline_lib.cli.templates import load_preset, template_path
+from pipeline_lib.api.defaults import load_preset, template_path
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.sections import load_yaml
 from stages.params import check_params
@@ -29,6 +29,10 @@ from tests.builders.settings import params
         ),
         ({"dataset": {"features": {"source": "files"}}}, "needs rows_per_second"),
         ({"machine": {"device": "gpu"}}, "device must be auto, cpu"),
+        ({"input": "prism", "models": {"prism": {"prism": False}}}, "input is prism, but models.prism.prism is false"),
+        ({"caption": {"endpoint": "https://me:secret@example.org/v1"}}, "endpoint must hold no key"),
+        ({"prism": {"composer": {"template": "{invariant}"}}}, "template must hold both"),
+        ({"subactions": {"steps": 0}}, "steps must be auto, labels, or from 1 to 256"),
         ({"simulate": {"exo_height": 100}}, "simulate.exo_height is 100"),
     ],
 )
@@ -41,7 +45,8 @@ def test_a_wrong_parameter_is_refused_by_name(changes, message):
     ("old", "new", "message"),
     [
         ("  final_share:", "  # final_share:", "curriculum.final_share is missing"),
-        ("format_version: 1", "format_version: 2", "format version 2"),
+        ("format_version: 2", "format_version: 3", "format version 3"),
+        ("format_version: 2", "format_version: 1", "Run `crossview upgrade`"),
         ("  phases: 4", "  phases: 4\n  phases: 5", "not valid YAML"),
     ],
 )

@@ -1,4 +1,4 @@
-"""`dvc repro` on a tiny demo. The tests share one workspace, and those that change it come last."""
+"""`dvc repro` on a tiny demo. The tests share one copy of it, and those that change it come last."""
 
 import json
 import shutil
@@ -6,23 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from pipeline_lib.cli.templates import template_path
+from pipeline_lib.api.defaults import template_path
 from pipeline_lib.runtime.sections import load_yaml
 from stages.fingerprints import fingerprint
-from tests.builders.workspace import REPOSITORY, Workspace
+from tests.builders.workspace import REPOSITORY
 
 AFTER_GROUNDING = {"evaluate@grounding", "report"}
-UNTRACKED = {"machine", "dataset.root"}  # neither can change a result that the digests do not show
+# `features` reads these only to leave patch tokens and stills in the store, for the stages that declare them.
+FOR_LATER_STAGES = [f"data/index/{name}.parquet" for name in ("takes", "steps", "narrations")]
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory, tiny):
-    workspace = Workspace(tmp_path_factory.mktemp("pipeline") / "a work space", tiny)
-    workspace.set(models={"grounding": {"dense_distilled": True}})
-    workspace.copy_code()
-    workspace.spy_log = workspace.folder.parent / "spy.jsonl"
-    workspace.dvc("repro", PYTHONPATH=str(REPOSITORY / "tests/spy"), SPY_LOG=str(workspace.spy_log))
-    return workspace
+def workspace(demo, tmp_path_factory):
+    return demo.copy(tmp_path_factory.mktemp("pipeline") / "a work space")
 
 
 def test_every_model_is_scored_beside_its_controls_on_the_same_items(workspace):
@@ -36,6 +32,15 @@ def test_every_model_is_scored_beside_its_controls_on_the_same_items(workspace):
             for model in models
         ]
         assert counts == [counts[0]] * len(models) and counts[0][0] == sum(counts[0][1:])
+    for task, subset, metric, models in [
+        ("retrieval", "ego2exo", "recall@5", ["chance", "backbone", "prism"]),
+        ("probes", "action", "top1", ["majority", "backbone", "prism", "prism_variant"]),
+        ("cross_view_recognition", "exo2ego", "top1", ["majority", "backbone", "prism"]),
+        ("phases", "all", "f1", ["chance", "frame_number", "backbone", "prism"]),
+        ("unscene", "all", "recall@10", ["chance", "backbone", "prism"]),
+        ("subactions", "all", "mof", ["equal_split", "cte", "ude", "crossfit", "crossfit_single_ego"]),
+    ]:
+        assert len({scores[task, model, subset, metric]["count"] for model in models}) == 1
     assert {("detection", "dense"), ("detection", "prior"), ("ranking", "visibility")} <= {key[:2] for key in scores}
     assert all(
         0 <= row["value"] <= 1 and (row["low"] is None or row["low"] <= row["value"] <= row["high"])
@@ -48,9 +53,9 @@ def test_dvc_shows_metrics_and_plots(workspace):
         "data/results/metrics.json"
     ]
     expected = workspace.scores()["grounding", "distilled", "all", "mean_recall"]["value"]
-    assert shown["data"]["grounding"]["distilled"]["mean_recall"] == round(expected, 3)
+    assert shown["data"]["grounding"]["distilled"] == round(expected, 3)
     assert "errors" not in (plots := json.loads(workspace.run("dvc", "plots", "show", "--json").stdout))
-    assert len(plots["data"]) == 4
+    assert len(plots["data"]) == 7
 
 
 def test_each_stage_declares_the_code_parameters_and_files_that_it_uses(workspace):
@@ -67,10 +72,11 @@ def test_each_stage_declares_the_code_parameters_and_files_that_it_uses(workspac
             name
         )
 
-        declared, used = set(stage.get("params", {}).get("params.yaml", {})), set(record["params"]) - UNTRACKED
+        declared, used = set(stage.get("params", {}).get("params.yaml", {})), set(record["params"])
         # align reads `pretraining` only for input: vi_encoder.
         assert used == declared - ({"pretraining"} if name == "align" else set()), name
         allowed = [*deps, *(out["path"] for out in stage["outs"]), "data/simulation/recordings"]
+        allowed += FOR_LATER_STAGES * (name == "features")
         for path in (Path(path) for path in record["read"] if path.startswith("data/")):
             assert any(path.is_relative_to(folder) for folder in allowed), f"{name} reads {path}"
         assert ("data/simulation/visibility.parquet" in record["read"]) == (name == "evaluate_ranking")
@@ -104,17 +110,6 @@ def test_an_experiment_reruns_only_the_training_that_reads_its_parameter(workspa
     assert ran == {"index", "train_grounding@distilled", "train_grounding@dense_distilled", *AFTER_GROUNDING}
 
 
-def test_a_model_folder_grounds_a_video_by_itself(workspace, tmp_path):
-    model = shutil.copytree(workspace.folder / "data/models/grounding/dense", tmp_path / "model")
-    video = next(workspace.folder.glob("data/simulation/recordings/takes/val_00*/*/cam01.mp4"))
-    text = workspace.run(
-        "crossview", "ground", str(video), "Drink from the mug", "Juggle", "--model", str(model)
-    ).stdout
-    assert (
-        text.split()[:4] == ["start", "end", "confidence", "step"] and "Drink from the mug" in text and "Juggle" in text
-    )
-
-
 def test_a_study_runs_its_experiments_once_and_pairs_them(workspace):
     first = workspace.run("crossview", "study", "alignment", "steps", "--seeds", "1")
     assert "1 experiment to run" in first.stderr and "Simulated data" in first.stdout
@@ -138,9 +133,26 @@ def test_editing_a_loss_reruns_training_and_not_extraction(workspace):
     assert ran == {"index", "train_recognition@vi_encoder"}
 
 
-def test_a_new_take_costs_one_take(workspace):
-    workspace.set(simulate={"val_takes": 3})
-    assert "Features: 5 views to make, 25 in the store" in workspace.dvc("repro", "features")[1]
+def test_replacing_a_local_models_weights_reruns_what_uses_them(workspace, tiny):
+    encoder = shutil.copytree(tiny("bert"), workspace.folder / "my encoder")
+    workspace.set(text={"encoder": "my encoder"})
+    workspace.dvc("repro", "embed_steps")
+    (encoder / "model.safetensors").write_bytes((encoder / "model.safetensors").read_bytes()[:-4] + b"\1\2\3?")
+    assert workspace.dvc("repro", "embed_steps", "rank")[0] == {"index", "embed_steps"}
+
+
+def test_after_a_pull_a_colleagues_new_take_costs_one_take(demo, tmp_path):
+    own = demo.copy(tmp_path / "own")
+    own.run("dvc", "remote", "add", "--default", "shared", str(tmp_path / "remote"))
+    own.run("git", "commit", "--quiet", "--all", "--message", "Share the results")
+    own.run("dvc", "push")
+    own.run("git", "clone", "--quiet", ".", str(tmp_path / "colleague"))
+    colleague = own.at(tmp_path / "colleague")
+    colleague.run("dvc", "pull")
+    assert colleague.scores() == own.scores() and not (colleague.folder / ".store").exists()
+    colleague.set(simulate={"val_takes": 3})
+    printed = colleague.dvc("repro", "features", "caption")[1]
+    assert "Features: 5 views to make, 25 in the store" in printed and "Captions: 0 replies to write" in printed
 
 
 def test_moving_the_data_reruns_nothing_and_editing_a_calibration_reranks(workspace, tmp_path):

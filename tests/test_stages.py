@@ -1,17 +1,13 @@
 """Stages on data sets that lack something, run in this process for speed."""
 
-import importlib
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
 
-from pipeline_lib.report.merging import merge_problems
-from pipeline_lib.runtime.progress import log
-from stages.context import run_stage
 from tests.builders.download import Download
+from tests.builders.feature_sets import feature_set, on_features
 from tests.builders.videos import write_numbered
 from tests.builders.workspace import Workspace
 
@@ -23,57 +19,11 @@ RECOGNITION = [
     "train_recognition@ranked",
     "evaluate_recognition",
 ]
-LEARNING = {"epochs": 40, "batch_size": 16}
-
-
-@pytest.fixture
-def run(monkeypatch):
-    monkeypatch.setattr(log, "handlers", [])  # a stage sets the logger up for a terminal
-    monkeypatch.setattr(log, "propagate", True)
-
-    def run(workspace, *names):
-        monkeypatch.chdir(workspace.folder)
-        for name in names:
-            module, *variant = name.split("@")
-            monkeypatch.setattr(sys, "argv", [module, *variant])
-            run_stage(module.replace("evaluate_", "evaluate@"), importlib.import_module(f"stages.{module}").main)
-        return "\n".join(row["problem"] for row in merge_problems(workspace.folder / "data/problems"))
-
-    return run
-
-
-def feature_set(root, labels=("cut", "stir", "pour"), cameras=("head", "a", "b"), takes=8, seed=0):
-    """Ready-made features that show the step through noise. Takes last under 30 s, and their steps are in any order."""
-    random, steps = np.random.default_rng(seed), ["take,start,end,label"]
-    for take in range(takes):
-        order, lengths = random.permutation(len(labels)), random.integers(4, 10, len(labels))
-        steps += [
-            f"t{take},{end - n},{end},{labels[step]}"
-            for step, n, end in zip(order, lengths, lengths.cumsum(), strict=True)
-        ]
-        (root / f"t{take}").mkdir(parents=True)
-        for camera in cameras:
-            np.save(
-                root / f"t{take}/{camera}.npy",
-                np.eye(6)[order.repeat(lengths)] + random.normal(0, 0.2, (lengths.sum(), 6)),
-            )
-    (root / "steps.csv").write_text("\n".join(steps))
-    (root / "takes.csv").write_text(
-        "take,split\n" + "".join(f"t{n},{'val' if n < 3 else 'train'}\n" for n in range(takes))
-    )
-    np.savez(root / "text.npz", **dict(zip(labels, np.eye(6), strict=False)))
-    return root
-
-
-def on_features(folder, tiny, root, ego="head"):
-    workspace = Workspace(folder, tiny, root)
-    workspace.set(
-        dataset={"features": {"rows_per_second": 1, "step_text": "text.npz"}, "ego_camera": ego},
-        align={"training": LEARNING},
-        grounding={"dense": {"training": LEARNING}},
-        recognition={"training": LEARNING | {"learning_rate": 0.01}},
-    )
-    return workspace
+SUBACTIONS = [
+    *(f"train_subactions@{name}" for name in ("crossfit", "crossfit_single", "cte", "ude")),
+    "evaluate_subactions",
+]
+PRISM = ["caption", "embed_text", "train_prism", "evaluate_retrieval"]
 
 
 def value(workspace, task, model):
@@ -116,11 +66,11 @@ def test_reported_takes_never_touch_a_model(tmp_path, tiny, run):
     for name in ("before", "after"):
         workspace = Workspace(tmp_path / name, tiny, root)
         workspace.set(dataset={"features": {"rows_per_second": 1, "step_text": "text.npz"}, "ego_camera": "head"})
-        run(workspace, *PREPARE, *GROUNDING[1:3], RECOGNITION[2])
+        run(workspace, *PREPARE, *GROUNDING[1:3], RECOGNITION[2], *PRISM[:3], *SUBACTIONS[:4])
         weights.append([path.read_bytes() for path in sorted(workspace.folder.glob("data/models/**/*.safetensors"))])
         for path in root.glob("t[012]/*.npy"):
             np.save(path, 5 - np.load(path))
-    assert len(weights[0]) == 6 and weights[0] == weights[1]
+    assert len(weights[0]) == 11 and weights[0] == weights[1]
 
 
 def test_a_rig_without_an_ego_still_trains(tmp_path, tiny, run):
@@ -195,9 +145,12 @@ def add_videos(root, count):
 
 def test_without_labels_every_stage_runs_and_no_score_is_invented(tmp_path, tiny, run):
     workspace = Workspace(tmp_path / "w", tiny, add_videos(tmp_path / "root", 2))
-    problems = run(workspace, *PREPARE, "caption", "embed_text", *GROUNDING, *RECOGNITION, "evaluate_ranking")
-    assert problems.count("no training take has labelled steps") == 7 and problems.count("is not scored") == 3
-    assert not any(models_scored(workspace, task) for task in ("grounding", "recognition", "ranking"))
+    problems = run(workspace, *PREPARE, *PRISM, *GROUNDING, *RECOGNITION, *SUBACTIONS, "evaluate_ranking", "report")
+    assert problems.count("no training take has labelled steps") == 7 and problems.count("is not scored") == 5
+    assert (
+        not workspace.scores()
+        and "Nothing could be scored" in (workspace.folder / "data/report/index.html").read_text()
+    )
 
 
 def test_a_few_bad_videos_are_listed_and_too_many_fail_the_stage(tmp_path, tiny, run):
@@ -230,3 +183,34 @@ def test_timesformer_trains_on_pixels_through_the_same_loop(tmp_path, tiny, run)
         0 < np.abs(trained - load_file(tiny("timesformer") / "model.safetensors")[f"timesformer.{name}"]).max() < 0.02
     )
     assert models_scored(workspace, "recognition") == {"majority", "ranked"}
+
+
+def test_prism_learns_without_pairs_and_feeds_the_other_methods(tmp_path, tiny, run):
+    workspace = on_features(tmp_path / "w", tiny, root := feature_set(tmp_path / "root"))
+    workspace.set(input="prism", prism={"clips": {"views": "exo"}, "training": {"epochs": 25}, "temperature": 0.01})
+    run(workspace, *PREPARE[:-1], *PRISM, "align", *GROUNDING[2:], RECOGNITION[0], RECOGNITION[3], *SUBACTIONS[::4])
+    scores = workspace.scores("evaluation/retrieval/scores.parquet")
+    recall = {model: scores["retrieval", model, "average", "recall@5"]["value"] for model in ("chance", "prism")}
+    assert recall["prism"] > 0.9 > 0.6 > recall["chance"]
+    assert value(workspace, "grounding", "dense") > value(workspace, "grounding", "prior")
+    assert value(workspace, "recognition", "plain") > 0.8
+    for folder in ("grounding/dense/align", "recognition/plain", "subactions/crossfit"):
+        described = json.loads((workspace.folder / f"data/models/{folder}/model.json").read_text())
+        assert described["recipes"]["features"]["captions"] == {"annotations": 24}
+        assert (workspace.folder / f"data/models/{folder}/prism/weights.safetensors").exists()
+
+    for path in root.glob("t*/[b]*.npy"):
+        path.unlink()
+    for path in root.glob("t*/head.npy"):
+        path.unlink()
+    workspace.set(dataset={"ego_camera": None}, prism={"network": {"decomposed": False}, "training": {"epochs": 1}})
+    assert "retrieval is not scored: no reported take has two views" in run(workspace, "index", "features", *PRISM)
+    assert ("probes", "prism", "action", "top1") in workspace.scores("evaluation/retrieval/scores.parquet")
+
+
+def test_crossfit_finds_steps_in_any_order_on_takes_that_it_never_saw(tmp_path, tiny, run):
+    workspace = on_features(tmp_path / "w", tiny, feature_set(tmp_path / "root", takes=12))
+    run(workspace, "index", "features", "rank", *SUBACTIONS)
+    scores = workspace.scores("evaluation/subactions/scores.parquet")
+    mof = {model: scores["subactions", model, "all", "mof"]["value"] for model in ("crossfit", "equal_split")}
+    assert mof["crossfit"] > 0.95 > 0.7 > mof["equal_split"]

@@ -5,8 +5,8 @@ from pipeline_lib.runtime.digests import quick_digest
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.files import atomic_path
-from pipeline_lib.storage.shards import ShardWriter, is_intact, open_shard, shard_name, write_shard
-from pipeline_lib.storage.store import code_version
+from pipeline_lib.storage.shards import ShardWriter, open_shard, shard_name, write_shard
+from pipeline_lib.storage.store import code_version, is_intact
 from pipeline_lib.storage.tables import declare, read_rows, write_table
 
 

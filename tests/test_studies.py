@@ -3,10 +3,10 @@ import functools
 import pyarrow as pa
 import pytest
 
-from pipeline_lib.cli.templates import overlay
+from pipeline_lib.api.defaults import overlay
+from pipeline_lib.cli.studies import STUDIES
 from pipeline_lib.evaluation.intervals import Estimate
 from pipeline_lib.report.studies import tables
-from pipeline_lib.report.studies.definitions import STUDIES
 from pipeline_lib.report.studies.estimates import Cell, estimate_study
 from pipeline_lib.runtime.errors import InputError
 from tests.builders.settings import params
@@ -22,7 +22,11 @@ def test_each_study_sets_real_parameters_and_compares_its_own_arms(study):
             overlay(
                 changes, functools.reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], YAML().load(value))
             )
-        assert (params(**changes) != params()) == bool(changes)
+        assert (params(**changes) != params()) == (bool(changes) and changes != {"input": "features"})
+        assert all(
+            getattr(getattr(params().models, task), name) in (True, False)
+            for task, name in (m.split(".") for m in arm.run.models)
+        )
     assert {label for pair in study.comparisons for label in pair} <= {arm.label for arm in study.arms}
 
 

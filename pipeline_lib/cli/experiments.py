@@ -10,12 +10,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline_lib.api.tables import read_revision
 from pipeline_lib.report.studies.definitions import Run
 from pipeline_lib.runtime.digests import folder_digest
 from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.machine import usable_cores
 from pipeline_lib.runtime.progress import counted, log
 from pipeline_lib.runtime.sections import load_yaml
-from pipeline_lib.runtime.workers import usable_cores
 from pipeline_lib.storage.store import key_of
 
 _SHARED_STAGES = ("features", "rank", "embed_text", "embed_steps", "evaluate@ranking")
@@ -50,16 +51,13 @@ class Experiments:
             pool.shutdown(cancel_futures=True)
 
     def fetch(self, run: Run, path: str) -> list[pa.Table]:
-        import dvc.api
-        from dvc.exceptions import DvcException
-
         tables = []
         for name in (self._name(run, seed) for seed in self._seeds):
             try:
                 copy = pa.BufferOutputStream()  # Arrow's own memory; see open_native
-                copy.write(dvc.api.read(f"data/{path}", rev=name, mode="rb"))
+                copy.write(read_revision(Path.cwd(), f"data/{path}", name))
                 tables.append(pq.read_table(copy.getvalue()))
-            except (DvcException, FileNotFoundError) as error:
+            except InputError as error:
                 remedy = "Its data/results/problems.parquet says why; after `dvc gc`, use `dvc exp remove` on it."
                 raise InputError(name, f"this experiment has no data/{path}", remedy) from error
         return tables
@@ -69,12 +67,12 @@ class Experiments:
 
     def _run_one(self, run: Run, seed: int) -> str:
         changes = {"seed": str(seed), **run.changes}
+        uses_prism = changes.get("input", self.params["input"]) == "prism"
         if run.changes.get("ranking.method") == "random":
             changes["ranking.seed"] = str(seed)
         for task, models in self.params["models"].items():
-            changes |= {
-                f"models.{task}.{model}": str(task == run.task and model in run.models).lower() for model in models
-            }
+            for model in (f"{task}.{model}" for model in models):
+                changes[f"models.{model}"] = str(model in run.models or (uses_prism and task == "prism")).lower()
         options = [part for key, value in changes.items() for part in ("--set-param", f"{key}={value}")]
         self._dvc("exp", "run", "--temp", "--name", self._name(run, seed), *options, sharing=self._jobs)
         return self._name(run, seed)

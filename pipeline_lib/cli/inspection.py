@@ -1,66 +1,20 @@
-"""`crossview check` and `crossview rank`: reading a data set with no workspace."""
+"""`crossview check` and `crossview rank`: what they print."""
 
 import json
-import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from pipeline_lib.cli.templates import Defaults
-from pipeline_lib.datasets.catalog import Catalog
-from pipeline_lib.datasets.indexing import index_dataset
-from pipeline_lib.datasets.scenes import Scenes, load_scenes
-from pipeline_lib.datasets.settings import DatasetSettings, PoseSettings
-from pipeline_lib.ranking.settings import RankingSettings
-from pipeline_lib.ranking.supplied import read_supplied
-from pipeline_lib.ranking.table import rank_takes
-from pipeline_lib.runtime.errors import InputError, Problem
-from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.api.inspection import Inspected
+from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import counted, sized, summarize_problems
 from pipeline_lib.storage.schemas import RANKINGS
-from pipeline_lib.storage.store import Store
 from pipeline_lib.storage.tables import write_table
 
 _EXAMPLES_SHOWN = 20
 _BYTES_PER_SECOND = 1000 * 2 * 3  # a thousand float16 values, in the store, data/ and DVC's cache
-
-
-@dataclass(frozen=True)
-class Inspected:
-    catalog: Catalog
-    scenes: Scenes
-    rankings: pa.Table | None
-    problems: list[Problem]
-
-
-@contextmanager
-def _scratch_store() -> Iterator[Store]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield Store(Path(folder))
-
-
-def inspect(root: Path, defaults: Defaults, poses: PoseSettings | None, ranking: RankingSettings) -> Inspected:
-    """Without `poses`, pose files are listed but not read."""
-    machine = defaults.section("machine", MachineSettings)
-    with _scratch_store() as store:
-        catalog = index_dataset(root, defaults.section("dataset", DatasetSettings), machine, store)
-        if poses is None:
-            return Inspected(catalog, Scenes({}, [], {}), None, catalog.problems)
-        scenes = load_scenes(root, catalog, poses, machine, store)
-    supplied, of_table = read_supplied(root, catalog)
-    rankings, of_ranking = rank_takes(catalog, scenes.by_take, ranking, supplied)
-    errors = [
-        Problem(take=take, path=_within(root, error.where), problem=error.cause, remedy=error.remedy)
-        for take, error in scenes.errors.items()
-    ]
-    # Having no poses at all is no fault. The summary's coverage shows it, and `rank` says it.
-    faults = [problem for problem in of_ranking if problem.take]
-    return Inspected(catalog, scenes, rankings, catalog.problems + errors + scenes.problems + of_table + faults)
 
 
 def write_rankings(root: Path, found: Inspected, out: Path) -> str:
@@ -118,7 +72,3 @@ def as_text(found: Inspected) -> str:
 def _bases(rankings: pa.Table) -> str:
     counts = sorted(rankings["basis"].value_counts().to_pylist(), key=lambda entry: -entry["counts"])
     return ", ".join(f"{entry['values']} {entry['counts'] / len(rankings):.0%}" for entry in counts)
-
-
-def _within(root: Path, path: str) -> str:
-    return Path(path).relative_to(root).as_posix() if Path(path).is_relative_to(root) else path

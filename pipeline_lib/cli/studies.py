@@ -3,21 +3,29 @@
 from pathlib import Path
 
 from pipeline_lib.cli.experiments import Experiments
-from pipeline_lib.report.studies import figures, tables
-from pipeline_lib.report.studies.definitions import STUDIES, Study
+from pipeline_lib.report.studies import figures, of_distillation, of_prism, of_subactions, tables
+from pipeline_lib.report.studies.definitions import Study
 from pipeline_lib.report.studies.estimates import estimate_study
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import counted, log
 
+STUDIES = of_distillation.STUDIES | of_prism.STUDIES | of_subactions.STUDIES
 FORMATS = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
 
 
 def run_studies(names: list[str], seeds: int, jobs: int, shown_format: str, metric: str | None, out: Path) -> None:
-    if unknown := [name for name in names if name not in ("all", *STUDIES)]:
-        raise InputError(unknown[0], "there is no such study", f"Choose from all, {', '.join(STUDIES)}.")
+    families = {name: name.partition("_")[0] for name in STUDIES}
+    if unknown := [name for name in names if name not in ("all", *families, *families.values())]:
+        choices = ", ".join(dict.fromkeys(families.values()))
+        raise InputError(unknown[0], "there is no such study", f"Choose from all, {choices}.")
     if shown_format not in FORMATS:
         raise InputError("--format", f"there is no format {shown_format!r}", f"Choose from {', '.join(FORMATS)}.")
-    studies = {name: study for name, study in STUDIES.items() if name in names or "all" in names}
+    studies = {
+        name: study
+        for name, study in STUDIES.items()
+        # `captions` has the model caption every clip, which may take days or cost money.
+        if name in names or families[name] in names or ("all" in names and name != "captions")
+    }
     experiments = Experiments(seeds, jobs)
     experiments.run(list({arm.run.name: arm.run for study in studies.values() for arm in study.arms}.values()))
     out.mkdir(parents=True, exist_ok=True)
@@ -33,7 +41,8 @@ def _write(stem: Path, study: Study, experiments: Experiments, seeds: int, metri
     measured = list(dict.fromkeys(cell.metric for cell in cells))
     if metric and metric not in measured:
         raise InputError("--metric", f"the study {stem.name} has no {metric}", f"Choose from {', '.join(measured)}.")
-    usual = {"steps": ["mean_iou"], "alignment": measured}.get(study.kind, ["mean_recall", "top1"])
+    headline = ["mean_recall", "top1", "recall@5", "map@10", "tau", "mof"]
+    usual = {"steps": ["mean_iou"], "alignment": measured}.get(study.kind, headline)
     shown = [metric] if metric else [name for name in usual if name in measured]
     origin = "Simulated data. " if experiments.params["dataset"]["root"] is None else ""
     caption = f"{study.title}. {origin}Means of {counted(seeds, 'seed')}, with 95% intervals over seeds and takes."

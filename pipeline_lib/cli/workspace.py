@@ -1,17 +1,21 @@
 """`crossview init`: a folder in which `dvc repro` runs."""
 
+import io
 import shutil
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 
-from pipeline_lib.cli.templates import load_preset, overlay, template_path
+from pipeline_lib.api.defaults import load_preset, overlay, template_path
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import log
+from pipeline_lib.storage.files import write_text
 
 _FILES = {
-    ".gitignore": "/data/\n/.store/\n/.venv/\n/dvc_plots/\n/studies/\n__pycache__/\n",
+    ".gitignore": "/data/\n/.store/\n/.venv/\n/dvc_plots/\n/studies/\n/*.bak\n__pycache__/\n",
     ".gitattributes": "* text=auto eol=lf\n",
     ".dvcignore": "__pycache__/\n/.store/\n/.venv/\n",
     # With autostage, dvc.lock is in git's index, where `dvc exp run --temp` can see it.
@@ -33,20 +37,34 @@ def make_workspace(folder: Path, data: Path | None, preset: str) -> None:
     if shutil.which("git") is None:
         raise InputError("git", "it is not installed, and DVC needs it", "Install git.")
 
-    yaml = YAML()
-    yaml.width, yaml.default_flow_style = 200, None
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar("tag:yaml.org,2002:null", "null"))
-    params, pipeline = (yaml.load(template_path(name)) for name in ("params.yaml", "dvc.yaml"))
-    overlay(params, changes)
-    del pipeline["stages"]["simulate"]["deps"]  # they name source files, which only a checkout has
     (folder / ".dvc").mkdir(parents=True, exist_ok=True)
     for name, content in _FILES.items():
-        (folder / name).write_text(content, encoding="utf-8", newline="\n")
-    for name, document in [("params.yaml", params), ("dvc.yaml", pipeline)]:
-        with (folder / name).open("w", encoding="utf-8", newline="\n") as file:
-            yaml.dump(document, file)
+        write_text(folder / name, content)
+    for name, document in zip(("params.yaml", "dvc.yaml"), new_documents(changes), strict=True):
+        write_document(folder / name, document)
     _commit(folder)
+
+
+def round_trip() -> YAML:
+    """Keeps comments, order and quotes."""
+    yaml = YAML()
+    yaml.width, yaml.default_flow_style, yaml.preserve_quotes = 200, None, True
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(type(None), lambda to, _: to.represent_scalar("tag:yaml.org,2002:null", "null"))
+    return yaml
+
+
+def new_documents(changes: dict[str, Any]) -> tuple[CommentedMap, CommentedMap]:
+    """A new workspace's params.yaml and dvc.yaml."""
+    params, pipeline = (round_trip().load(template_path(name)) for name in ("params.yaml", "dvc.yaml"))
+    overlay(params, changes)
+    del pipeline["stages"]["simulate"]["deps"]  # they name source files, which only a checkout has
+    return params, pipeline
+
+
+def write_document(path: Path, document: CommentedMap) -> None:
+    round_trip().dump(document, text := io.StringIO())
+    write_text(path, text.getvalue())
 
 
 def _commit(folder: Path) -> None:

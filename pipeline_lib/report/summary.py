@@ -1,37 +1,58 @@
-"""The headline scores, for `dvc metrics` and for the terminal."""
+"""The headline scores, for `dvc metrics`, for `dvc plots` and for the terminal."""
 
 from typing import Any
 
+from pipeline_lib.report.plain_text import aligned
+
+Rows = list[dict[str, Any]]
+
 _HEADLINES = {
-    "grounding": ("mean_recall",),
-    "recognition": ("top1",),
-    "detection": ("f1@0.5",),
-    "ranking": ("most_pixels", "best_exo"),
+    "grounding": ("all", ["mean_recall"]),
+    "recognition": ("all", ["top1"]),
+    "retrieval": ("average", ["recall@5"]),
+    "subactions": ("all", ["mof"]),
+    "detection": ("all", ["f1@0.5"]),
+    "ranking": ("all", ["most_pixels", "best_exo"]),
 }
-_IN_METRICS = ("grounding", "recognition")  # `dvc metrics show` puts everything on one line
+# `dvc metrics show` puts everything on one line, so it gets each method and its control, and no more.
+_IN_METRICS = {
+    "grounding": ("prior", "plain", "distilled", "dense"),
+    "recognition": ("majority", "ranked"),
+    "retrieval": ("backbone", "prism"),
+    "subactions": ("equal_split", "crossfit"),
+}
 
 
-def _headlines(scores: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    rows = [row for row in scores if row["subset"] == "all" and row["metric"] in _HEADLINES.get(row["task"], ())]
-    return sorted(rows, key=lambda row: list(_HEADLINES).index(row["task"]))
+def headlines(scores: Rows) -> Rows:
+    return [
+        row
+        for task, (subset, metrics) in _HEADLINES.items()
+        for row in scores
+        if (row["task"], row["subset"]) == (task, subset) and row["metric"] in metrics
+    ]
 
 
-def headline_metrics(scores: list[dict[str, Any]]) -> dict[str, Any]:
-    metrics: dict[str, Any] = {}
-    for row in _headlines(scores):
-        if row["task"] in _IN_METRICS:
-            values = {row["metric"]: row["value"], "low": row["low"], "high": row["high"]}
-            metrics.setdefault(row["task"], {})[row["model"]] = {
-                k: round(v, 3) for k, v in values.items() if v is not None
-            }
+def headline_metrics(scores: Rows) -> dict[str, dict[str, float]]:
+    metrics: dict[str, dict[str, float]] = {}
+    for row in headlines(scores):
+        if row["model"] in _IN_METRICS.get(row["task"], ()):
+            metrics.setdefault(row["task"], {})[row["model"]] = round(row["value"], 3)
     return metrics
 
 
-def summary_lines(scores: list[dict[str, Any]]) -> list[str]:
-    lines = [f"{'task':<13}{'model':<17}{'metric':<13}{'value':<7}{'95% interval':<16}items"]
-    for row in _headlines(scores):
-        interval = "one take" if row["low"] is None else f"{row['low']:.3f} to {row['high']:.3f}"
-        lines.append(
-            f"{row['task']:<13}{row['model']:<17}{row['metric']:<13}{row['value']:<7.3f}{interval:<16}{row['count']}"
-        )
-    return lines if len(lines) > 1 else ["Nothing could be scored."]
+def headline_csv(scores: Rows) -> str:
+    lines = [f"{row['task']} {row['metric']}: {row['model']},{row['value']:.4f}\n" for row in headlines(scores)]
+    return "score,value\n" + ("".join(lines) or "nothing was scored,\n")  # DVC cannot plot an empty file
+
+
+def interval_of(row: dict[str, Any]) -> str:
+    return "one take" if row["low"] is None else f"{row['low']:.3f} to {row['high']:.3f}"
+
+
+def score_lines(rows: Rows, *keys: str) -> list[str]:
+    """A table for a terminal, with these columns before the numbers."""
+    if not rows:
+        return ["Nothing could be scored."]
+    cells = [[*keys, "value", "95% interval", "items"]]
+    cells += [[*(row[key] for key in keys), f"{row['value']:.3f}", interval_of(row), str(row["count"])] for row in rows]
+    return aligned(cells)

@@ -1,5 +1,6 @@
 """Work for the worker processes, which must be importable."""
 
+import errno
 import os
 import time
 
@@ -16,6 +17,8 @@ def misbehave(job):
         time.sleep(600)
     if job == "refuse":
         raise InputError("file", "it is bad", "Mend it.")
+    if job == "full":
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     if job == "bug":
         raise ZeroDivisionError("oops")
     yield from range(job)

@@ -61,6 +61,10 @@ def _transformers_parts(name):
     match name:
         case "bert":
             return t.BertModel(t.BertConfig(**text)), _tokenizer()
+        case "writer":
+            model = t.LlamaForCausalLM(t.LlamaConfig(**text | {"vocab_size": 67, "max_position_embeddings": 512}))
+            model.generation_config.suppress_tokens = [0, 1, 2, 3, 4]
+            return model, _tokenizer()
         case "vit_classifier":
             return t.ViTForImageClassification(t.ViTConfig(**vision)), t.ViTImageProcessor(size=SQUARE)
         case "dinov2":

@@ -1,7 +1,7 @@
 """Reading a data set as `crossview check` does."""
 
-from pipeline_lib.cli.inspection import inspect
-from pipeline_lib.cli.templates import Defaults, overlay
+from pipeline_lib.api.defaults import Defaults, overlay
+from pipeline_lib.api.inspection import inspect
 from pipeline_lib.datasets.settings import PoseSettings
 from pipeline_lib.ranking.settings import RankingSettings
 

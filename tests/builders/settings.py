@@ -1,6 +1,6 @@
 """The shipped parameters as settings objects, with changes."""
 
-from pipeline_lib.cli.templates import overlay, template_path
+from pipeline_lib.api.defaults import overlay, template_path
 from pipeline_lib.runtime.sections import load_yaml, parse_section
 from stages.params import Params
 

@@ -1,5 +1,6 @@
 """Workspaces at the smallest sizes that still take every production path."""
 
+import copy
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from pipeline_lib.cli.templates import overlay
+from pipeline_lib.api.defaults import overlay
 from pipeline_lib.cli.workspace import make_workspace
 from pipeline_lib.storage.schemas import SCORES
 from pipeline_lib.storage.tables import read_rows
@@ -29,15 +30,31 @@ def small_params(tiny):
         "grounding": {"regression": {"width": 16, "training": QUICK}, "dense": {"training": QUICK}},
         "pretraining": {"width": 16, "training": QUICK},
         "recognition": {"training": QUICK},
+        "prism": {"network": {"width": 16}, "training": {"epochs": 2, "batch_size": 6}},
+        "subactions": {"crossfit": {"rounds": 2}, "cte": {"training": QUICK}, "ude": {"training": QUICK}},
         "evaluate": {"resamples": 100},
     }
 
 
+def environment(**variables):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return os.environ | {"PATH": path, "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | variables
+
+
 class Workspace:
-    def __init__(self, folder, tiny, data=None):
+    def __init__(self, folder, tiny, data=None, exists=False):
         self.folder = folder
-        make_workspace(folder, data, "demo")
-        self.set(**small_params(tiny))
+        if not exists:
+            make_workspace(folder, data, "demo")
+            self.set(**small_params(tiny))
+
+    def at(self, folder):
+        other = copy.copy(self)
+        other.folder = folder
+        return other
+
+    def copy(self, folder):
+        return self.at(shutil.copytree(self.folder, folder, symlinks=True))
 
     def set(self, **changes):
         params = YAML().load(self.folder / "params.yaml")
@@ -52,9 +69,9 @@ class Workspace:
         self.run("git", "commit", "--quiet", "--message", "Add the code")
 
     def run(self, *command, check=True, **variables):
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        environment = os.environ | {"PATH": path, "HF_HUB_OFFLINE": "1"} | variables
-        done = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            list(map(str, command)), cwd=self.folder, env=environment(**variables), capture_output=True, text=True
+        )
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
 

@@ -10,10 +10,11 @@ from pipeline_lib.evaluation.intervals import Estimate, over_takes
 from pipeline_lib.evaluation.scores import QUALITIES, subsets_of
 from pipeline_lib.metrics.classes import recognition_metrics
 from pipeline_lib.metrics.spans import grounding_metrics
-from pipeline_lib.report.studies.definitions import Arm, Run, Study
+from pipeline_lib.report.studies.definitions import Run, Study
 from pipeline_lib.runtime.errors import InputError
 
 _ITEM_KEY = ("take", "camera", "window_start", "start_seconds", "label", "view_quality")
+_OWN_COLUMNS = ("recall@5", "recall@1", "map@10", "tau", "mof", "infonce", "ego_cosine", "negative_cosine")
 
 Fetch = Callable[[Run, str], list[pa.Table]]
 """From a run and a table's path under `data/`, to that table for each seed."""
@@ -30,7 +31,7 @@ class Cell:
 
 
 def estimate_study(study: Study, fetch: Fetch, resamples: int, *, strict_iou: bool) -> list[Cell]:
-    tables = {arm.label: fetch(arm.run, _path(study, arm)) for arm in study.arms}
+    tables = {arm.label: fetch(arm.run, f"{study.folder}/{arm.model}.parquet") for arm in study.arms}
     items = tables[study.arms[0].label][0]
     key = [name for name in _ITEM_KEY if name in items.column_names]
     for label, by_seed in tables.items():
@@ -43,14 +44,14 @@ def estimate_study(study: Study, fetch: Fetch, resamples: int, *, strict_iou: bo
     for first, second in study.comparisons:
         pair = values[first, False], values[second, False]
         values[f"{first} \N{MINUS SIGN} {second}", True] = {name: pair[0][name] - pair[1][name] for name in pair[0]}
-    takes, subsets = items["take"].to_numpy(), _subsets(study, items)
+    takes, subsets, weights = items["take"].to_numpy(), _subsets(study, items), _weights(items)
     return [
         Cell(
             row,
             is_difference,
             subset,
             metric,
-            over_takes(value[:, kept], np.ones(count), takes[kept], resamples),
+            over_takes(value[:, kept], weights[kept], takes[kept], resamples),
             count,
         )
         for (row, is_difference), by_metric in values.items()
@@ -60,17 +61,22 @@ def estimate_study(study: Study, fetch: Fetch, resamples: int, *, strict_iou: bo
     ]
 
 
-def _path(study: Study, arm: Arm) -> str:
-    folder = "evaluation/grounding/ego_alignment" if study.kind == "alignment" else f"predictions/{arm.run.task}"
-    return f"{folder}/{arm.model}.parquet"
-
-
 def _metrics(items: pa.Table, strict_iou: bool) -> dict[str, np.ndarray]:
     if "iou" in items.column_names:
         return grounding_metrics(items["iou"].to_numpy(), strict=strict_iou)
+    if own := [name for name in _OWN_COLUMNS if name in items.column_names]:
+        return {name: items[name].to_numpy() for name in own}
     if "place" in items.column_names:
         return recognition_metrics(items["place"].to_numpy())
-    return {name: items[name].to_numpy() for name in ("infonce", "ego_cosine", "negative_cosine")}
+    raise KeyError(f"no metric is known for a table of {items.column_names}")
+
+
+def _weights(items: pa.Table) -> np.ndarray:
+    """Frames count alike in MoF, and the two directions in retrieval."""
+    if "direction" in items.column_names:
+        _, direction, counts = np.unique(items["direction"].to_numpy(), return_inverse=True, return_counts=True)
+        return 1 / counts[direction]
+    return items["frames"].to_numpy().astype(float) if "frames" in items.column_names else np.ones(len(items))
 
 
 def _subsets(study: Study, items: pa.Table) -> dict[str, np.ndarray]:
@@ -89,4 +95,6 @@ def _subsets(study: Study, items: pa.Table) -> dict[str, np.ndarray]:
             for place in ("seen", "unseen")
             for name, kept in activities.items()
         }
-    return {name: subsets[name] for name in ("all", *QUALITIES)}
+    if "direction" in items.column_names:
+        return each("direction") | {"average": subsets["all"]}
+    return {name: subsets[name] for name in ("all", *QUALITIES) if name in subsets}

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 
+from pipeline_lib.report.plain_text import as_cell
 from pipeline_lib.report.studies.estimates import Cell
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\N{MINUS SIGN}": "$-$"}
@@ -41,7 +42,7 @@ def as_csv(cells: list[Cell]) -> str:
     writer.writerow(["row", "subset", "metric", "value", "low", "high", "count"])
     for cell in cells:
         numbers = ["" if number is None else f"{number:.4f}" for number in vars(cell.estimate).values()]
-        subset = f"'{cell.subset}" if cell.subset.startswith(tuple("=+-@\t\r")) else cell.subset  # not a formula
+        subset = as_cell(cell.subset)
         writer.writerow([cell.row.replace("\N{MINUS SIGN}", "minus"), subset, cell.metric, *numbers, cell.count])
     return text.getvalue()
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.sections import load_yaml, parse_section
 
 T = TypeVar("T")
@@ -45,3 +46,6 @@ class Defaults:
         """An option that is None was not given."""
         given = {key: value for key, value in options.items() if value is not None}
         return parse_section(kind, self._params[name] | given, name, self._source)
+
+    def machine(self, device: str | None = None) -> MachineSettings:
+        return self.section("machine", MachineSettings, device=device)

@@ -9,3 +9,5 @@ align: {dim: 64}
 grounding:
   windows: {hop_seconds: 2}
 curriculum: {phases: auto}
+prism:
+  patches: {grid: [4, 3]}

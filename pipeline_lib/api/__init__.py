@@ -1,0 +1,1 @@
+"""The functions behind the commands and the notebooks. `pipeline_lib` itself exports the public ones."""

@@ -1,0 +1,115 @@
+"""`crossview benchmark`: a trained PRISM model on a user's copy of AE2 or EgoExoLearn."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_lib.api.videos import VideoReader
+from pipeline_lib.datasets.benchmarks import egoexolearn
+from pipeline_lib.datasets.benchmarks.ae2 import read_ae2
+from pipeline_lib.datasets.benchmarks.egoexolearn import Span
+from pipeline_lib.datasets.benchmarks.segmentation import visible_files
+from pipeline_lib.datasets.catalog import View
+from pipeline_lib.datasets.names import VIDEO_SUFFIXES
+from pipeline_lib.evaluation.results import Results
+from pipeline_lib.geometry.poses import unit
+from pipeline_lib.prism.clips import frames_within
+from pipeline_lib.prism.evaluation import egoexolearn as tasks
+from pipeline_lib.prism.evaluation.phases import PhaseSet, PhaseVideo, evaluate_phases
+from pipeline_lib.prism.networks import INVARIANT
+from pipeline_lib.runtime.errors import InputError, Problem
+from pipeline_lib.runtime.progress import counted
+
+_TAU_STRIDE = 5
+
+
+def run_ae2(root: Path, reader: VideoReader, resamples: int) -> Results:
+    assert reader.prism
+    problems, sets = list[Problem](), []
+    for name, videos in read_ae2(root, problems).items():
+        views, by_split = _readable(reader, [video.path for video in videos], problems), defaultdict(list)
+        for video in (video for video in videos if video.path in views):
+            view, frames = views[video.path], np.arange(len(video.phases))
+            times = (frames + 0.5) / len(frames) * view.seconds
+            stream = reader.prism.streams(reader.prism.split(reader.tokens(view)))[:, INVARIANT]
+            vectors = {
+                "backbone": _at(times, reader.features(view), 1),
+                "prism": _at(times, stream, reader.prism.frames_per_second),
+            }
+            by_split[video.split].append(PhaseVideo(str(video.path), "", video.is_ego, frames, video.phases, vectors))
+        if not by_split["test"]:
+            raise InputError(root / name, "none of its test videos can be read", "Download it again.")
+        sets.append(PhaseSet(name, by_split["train"], by_split["test"], _TAU_STRIDE, name == "pour_liquid"))
+    results = evaluate_phases(sets, resamples)
+    results.problems += problems
+    return results
+
+
+def run_egoexolearn(root: Path, videos: Path, split: str, reader: VideoReader, resamples: int) -> Results:
+    """Annotation files are found by name, anywhere under `root`. A task without its files is left out."""
+    files, results = {path.name: path for path in visible_files(root)}, Results()
+
+    def has(task: str, *names: str) -> bool:
+        if missing := [name for name in names if name not in files]:
+            results.leave_out(
+                task, f"there is no {missing[0]} under {root}", "Copy it from the EgoExoLearn repository."
+            )
+        return not missing
+
+    questions = f"association_{split}_hard.json"
+    associations = egoexolearn.read_associations(files[questions]) if has("association", questions) else []
+    actions = {}
+    for view, kind in [(view, kind) for view in ("ego", "exo") for kind in ("verb", "noun")]:
+        tables, ids = [f"{view}_{each}_valid.csv" for each in ("train", split)], f"valid_{kind}s.txt"
+        if has(f"anticipation of {view} {kind}s", *tables, ids):
+            valid = egoexolearn.read_valid_ids(files[ids])
+            own = [tasks.observed(egoexolearn.read_actions(files[table], kind, valid)) for table in tables]
+            actions[f"{view}_{kind}"] = (own[0], own[1], len(valid))
+    lists = ["skill_train.txt", "skill_val.txt"]
+    pairs = [egoexolearn.read_skill_pairs(files[name]) for name in lists] if has("skill", *lists) else [[], []]
+
+    spans = {span for item in associations for span in (item.query, *item.choices)}
+    spans |= {action.span for train, test, _ in actions.values() for action in train + test}
+    vectors = _embed_spans(spans | {span for pair in pairs[0] + pairs[1] for span in pair}, videos, reader, results)
+    results.scores += tasks.association_scores(associations, vectors, resamples)
+    for subset, (train, test, classes) in actions.items():
+        results.scores += tasks.anticipation_scores(subset, train, test, classes, vectors, resamples)
+    results.scores += tasks.skill_scores(pairs[0], pairs[1], vectors, resamples)
+    return results
+
+
+def _readable(reader: VideoReader, paths: list[Path], problems: list[Problem]) -> dict[Path, View]:
+    prepared = reader.prepare(paths)
+    failed = [error for error in prepared.values() if isinstance(error, InputError)]
+    problems += [Problem(path=error.where, problem=error.cause, remedy=error.remedy) for error in failed]
+    return {path: view for path, view in prepared.items() if isinstance(view, View)}
+
+
+def _at(times: np.ndarray, rows: np.ndarray, rate: int) -> np.ndarray:
+    """Unit vectors, on the line between the two nearest rows."""
+    places = (times * rate - 0.5).clip(0, len(rows) - 1)
+    weight = (places % 1)[:, None]
+    return unit((1 - weight) * rows[np.floor(places).astype(int)] + weight * rows[np.ceil(places).astype(int)])
+
+
+def _embed_spans(spans: Iterable[Span], folder: Path, reader: VideoReader, results: Results) -> tasks.Vectors:
+    assert reader.prism
+    by_video, vectors = defaultdict(list), {"backbone": dict[Span, np.ndarray](), "prism": {}}
+    for span in sorted(spans):
+        by_video[span.video].append(span)
+    on_disk = {path.stem: path for path in visible_files(folder) if path.suffix.lower() in VIDEO_SUFFIXES}
+    if absent := [name for name in by_video if name not in on_disk]:
+        problem = f"it lacks {counted(len(absent), 'video')}, such as {absent[0]}; items that need them are left out"
+        results.problems.append(Problem(path=str(folder), problem=problem, remedy="Download them."))
+    for path, view in _readable(
+        reader, [on_disk[name] for name in by_video if name in on_disk], results.problems
+    ).items():
+        own, tokens, rows = by_video[path.stem], reader.tokens(view), reader.features(view).astype(np.float32)
+        times, rate = [(span.start_seconds, span.end_seconds) for span in own], reader.prism.frames_per_second
+        runs = [frames_within(view, *span, rate, len(tokens)) for span in times]
+        vectors["prism"] |= zip(own, reader.prism.clips(reader.prism.split(tokens), runs)[:, INVARIANT], strict=True)
+        pooled = [unit(rows[frames_within(view, *span, 1, len(rows))].mean(axis=0)) for span in times]
+        vectors["backbone"] |= zip(own, pooled, strict=True)
+    return vectors

@@ -1,0 +1,96 @@
+"""`crossview cut`: one video that follows a take's best view."""
+
+import difflib
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.api.inspection import inspect
+from pipeline_lib.datasets.catalog import View
+from pipeline_lib.datasets.settings import PoseSettings
+from pipeline_lib.metrics.segments import runs_of
+from pipeline_lib.ranking.settings import RankingSettings
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import log, progress, summarize_problems
+from pipeline_lib.video import sample_frames
+from pipeline_lib.video.picture import Framing
+from pipeline_lib.video.probe import whole_frame_rate
+from pipeline_lib.video.sampling import sample_with_pyav
+from pipeline_lib.video.writing import write_video
+
+_COLUMNS = {"camera": pl.String, "start_seconds": pl.Float64, "end_seconds": pl.Float64}
+_FASTEST_RATE = 30
+
+
+def cut(
+    root: Path | str,
+    take: str,
+    out: Path | str,
+    *,
+    method: str | None = None,
+    hold_seconds: float = 2,
+    params: Path | str | None = None,
+) -> pl.DataFrame:
+    """Writes a silent H.264 video of the best exo view at each moment, and returns its shots.
+
+    The ego fills in where no exo view records. A better view is cut to if it lasts beyond `hold_seconds`.
+    """
+    root, out, defaults = Path(root), Path(out), Defaults(Path(params) if params else None)
+    if out.suffix.lower() != ".mp4":
+        raise InputError(out, "the video is written as MP4", "End the name in .mp4.")
+    ranking = defaults.section("ranking", RankingSettings, method=method)
+    found = inspect(root, defaults, defaults.section("poses", PoseSettings), ranking, take)
+    found.scenes.refuse_errors()
+    views = [view for view in found.catalog.views if not view.rows_per_second]
+    if not (views and found.rankings):
+        nearest = " or ".join(difflib.get_close_matches(take, found.all_takes, cutoff=0))
+        raise InputError(root, f"it has no videos of a take called {take!r}", f"Did you mean {nearest}?")
+    if out.exists() and out.resolve().is_relative_to(root.resolve()):
+        raise InputError(out, "it is a file of the data set, which is never overwritten", "Choose another name.")
+    summarize_problems(found.problems, "`crossview check`")
+    rankings = pl.DataFrame(found.rankings)
+    if set(rankings["basis"]) <= {"listed_order", "fixed_order"}:
+        log.warning("No poses say where the action is, so the best view never changes.")
+    chosen, seconds = choose_views(rankings, views, hold_seconds), found.catalog.takes[0].seconds
+    rate = min(_FASTEST_RATE, whole_frame_rate(root / views[chosen[0]].path))
+    write_video(out, _frames(root, views, chosen, rate, max(1, round(seconds * rate))), rate)
+    runs = runs_of(chosen)
+    ends = [*runs.spans[:-1, 1].tolist(), round(seconds, 3)]
+    shots = zip((views[view].camera for view in runs.labels), runs.spans[:, 0].tolist(), ends, strict=True)
+    return pl.DataFrame(list(shots), _COLUMNS, orient="row")
+
+
+def choose_views(rankings: pl.DataFrame, views: list[View], hold_seconds: float) -> np.ndarray:
+    """A position in `views` for each second: the path with the least sum of ranks, where each cut has a price."""
+    places = {view.camera: place for place, view in enumerate(views)}
+    costs = np.full((rankings["second"].to_numpy().max() + 1, len(views)), 1e6)
+    for second, camera, rank, is_ego in rankings.select("second", "camera", "rank", "is_ego").iter_rows():
+        costs[second, places[camera]] = 1e3 if is_ego else rank
+    totals = costs.copy()
+    for second in range(1, len(costs)):
+        totals[second] += np.minimum(totals[second - 1], totals[second - 1].min() + hold_seconds / 2)
+    chosen = [int(totals[-1].argmin())]
+    for earlier in totals[-2::-1]:
+        chosen.append(chosen[-1] if earlier[chosen[-1]] <= earlier.min() + hold_seconds / 2 else int(earlier.argmin()))
+    return np.array(chosen[::-1])
+
+
+def _frames(root: Path, views: list[View], chosen: np.ndarray, rate: int, count: int) -> Iterator[np.ndarray]:
+    with closing(sample_frames(root / views[np.bincount(chosen).argmax()].path)) as usual:
+        height, width = (max(2, side // 2 * 2) for side in next(usual).shape[:2])
+    framing = Framing((width, height), "pad")
+    sources = {place: sample_with_pyav(root / views[place].path, rate, framing, []) for place in set(chosen.tolist())}
+    taken, last = dict.fromkeys(sources, 0), dict[int, np.ndarray]()
+    with progress("Cutting", count) as advance:
+        for number in range(count):
+            place = int(chosen[min(number // rate, len(chosen) - 1)])
+            while taken[place] <= max(0, math.floor(number + 0.5 - views[place].offset_seconds * rate)):
+                frame = next(sources[place], None)
+                last[place], taken[place] = last[place] if frame is None else frame, taken[place] + 1
+            yield last[place]
+            advance(1)

@@ -1,0 +1,117 @@
+"""`crossview embed`: a vector for each second of videos that belong to no data set."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.api.videos import VideoReader, scratch_store
+from pipeline_lib.distillation.projection import Projection
+from pipeline_lib.distillation.recognition.encoders import ClipEncoder
+from pipeline_lib.distillation.recognition.model import Recognizer
+from pipeline_lib.features.settings import FeatureSettings
+from pipeline_lib.features.shelf import Shelf
+from pipeline_lib.prism.streams import STREAMS
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.hub import locate_model
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.progress import log
+from pipeline_lib.storage.shards import write_shard
+from pipeline_lib.storage.store import Store
+from pipeline_lib.training.model_folder import read_description
+
+Embedder = tuple[VideoReader, Callable[[np.ndarray], np.ndarray]]
+"""What reads the videos, and what then turns one's rows into its vectors."""
+
+
+def embed(
+    video: Path | str,
+    model: Path | str | None = None,
+    *,
+    backbone: str | None = None,
+    stream: str = "invariant",
+    ego: bool = False,
+    device: str | None = None,
+) -> np.ndarray:
+    """(seconds, dim) float32, from a trained model's folder, or else as a backbone's own output.
+
+    `stream` chooses between PRISM's two. `ego` tells a grounding model that the camera is head-worn.
+    """
+    defaults = Defaults()
+    with scratch_store() as store:
+        if model is None:
+            reader, finish = by_backbone(
+                own_output(defaults.section("features", FeatureSettings, backbone=backbone)),
+                defaults.machine(device),
+                store,
+            )
+        else:
+            refuse_both(backbone)
+            reader, finish = by_model(Path(model), stream, defaults.machine(device), store, is_ego=ego)
+        return finish(reader.rows(reader.one(Path(video)))).astype(np.float32)
+
+
+def refuse_both(*backbone_options: object) -> None:
+    if any(option is not None for option in backbone_options):
+        raise InputError("model", "a trained model brings its own backbone and settings", "Give one or the other.")
+
+
+def own_output(settings: FeatureSettings) -> FeatureSettings:
+    """The demo's size and pooling suit its own world, not any video."""
+    return replace(settings, size=None, layers=(-1,), pooling="output")
+
+
+def by_backbone(settings: FeatureSettings, machine: MachineSettings, store: Store) -> Embedder:
+    return VideoReader(Shelf(Path(), store, settings, locate_model(settings.backbone, Path.cwd())), machine), np.asarray
+
+
+def by_model(folder: Path, stream: str, machine: MachineSettings, store: Store, *, is_ego: bool) -> Embedder:
+    task = read_description(folder, "prism", "grounding", "align", "recognition")["task"]
+    if stream not in (STREAMS if task == "prism" else ["invariant"]):
+        raise InputError(folder, f"it has no stream {stream!r}", "PRISM has invariant and variant.")
+    if task == "prism":
+        return replace(VideoReader.of_prism(folder, machine, store), stream=stream), np.asarray
+    if task == "recognition":
+        recognizer = Recognizer.load(folder)
+        if not isinstance(encoder := recognizer.encoder, ClipEncoder):
+            raise InputError(folder, "a TimeSformer encodes clips, not seconds", "Use `crossview recognize`.")
+        reader = VideoReader.like(recognizer.recipes["features"], folder, machine, store)
+        return reader, lambda rows: encoder.requires_grad_(False).around_each_second(torch.from_numpy(rows)).numpy()
+    folder = folder / "align" if task == "grounding" else folder
+    projection = Projection.load(folder)
+    reader = VideoReader.like(projection.recipes["features"], folder, machine, store)
+    return reader, lambda rows: projection.project_video(rows, is_ego=is_ego)
+
+
+def embed_videos(videos: list[Path], out: Path, embedder: Embedder) -> pl.DataFrame:
+    """One row for each video: where its file went, or nulls if it cannot be read."""
+    (reader, finish), names, rows = embedder, output_names(videos), list[tuple]()
+    for path, view in reader.prepare(list(names)).items():
+        if isinstance(view, InputError):
+            log.error("%s", view)
+            rows.append((str(path), None, None, None))
+            continue
+        write_shard(out / names[path], vectors := finish(reader.rows(view)))
+        rows.append((str(path), str(out / names[path]), *vectors.shape))
+    return pl.DataFrame(
+        rows, {"video": pl.String, "file": pl.String, "seconds": pl.Int64, "dim": pl.Int64}, orient="row"
+    )
+
+
+def output_names(videos: list[Path]) -> dict[Path, Path]:
+    """`<stem>.npz`. Videos with one stem, such as `take1/cam01.mp4` and `take2/cam01.mp4`, keep their folders."""
+    paths = list(dict.fromkeys(Path(os.path.normpath(video.absolute())) for video in videos))
+    stems = Counter(path.stem.casefold() for path in paths)
+    clashing = [path for path in paths if stems[path.stem.casefold()] > 1]
+    common = os.path.commonpath([path.parent for path in clashing]) if clashing else ""
+    bare = {path: path.relative_to(common).with_suffix("") if path in clashing else Path(path.stem) for path in paths}
+    uses = Counter(str(name).casefold() for name in bare.values())
+    return {
+        path: Path(f"{name}{path.suffix if uses[str(name).casefold()] > 1 else ''}.npz") for path, name in bare.items()
+    }

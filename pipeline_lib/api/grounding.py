@@ -1,0 +1,42 @@
+"""`crossview ground`: when each named step happens in one video, with no poses and no other view."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.api.videos import VideoReader, loose_view, scratch_store
+from pipeline_lib.distillation.grounding.decoding import all_spans
+from pipeline_lib.distillation.grounding.model import Grounder
+from pipeline_lib.distillation.projection import Projection
+from pipeline_lib.language.text_vectors import embed_like
+from pipeline_lib.runtime.devices import choose_device
+from pipeline_lib.runtime.errors import InputError
+
+_COLUMNS = {"text": pl.String, "start_seconds": pl.Float64, "end_seconds": pl.Float64, "confidence": pl.Float64}
+
+
+def ground(
+    video: Path | str, texts: Sequence[str] | str, model: Path | str, *, ego: bool = False, device: str | None = None
+) -> pl.DataFrame:
+    """Any number of spans for each text, in order of time. `model` is a dense grounding model's folder."""
+    folder, machine, seconds = Path(model), Defaults().machine(device), loose_view(Path(video)).seconds
+    texts = list(dict.fromkeys([texts] if isinstance(texts, str) else texts))
+    if not texts or not all(text.strip() for text in texts):
+        raise InputError("texts", "there is nothing to look for in an empty one", "Name each step in a few words.")
+    grounder = Grounder.load(folder).to(choose_device(machine.device))
+    projection = Projection.load(folder / "align").to(grounder.device)
+    if not grounder.is_dense:
+        cause = "the paper's model gives exactly one span in each chunk, and cannot search a whole video"
+        raise InputError(folder, cause, "Use data/models/grounding/dense.")
+    with scratch_store() as store:
+        reader = VideoReader.like(projection.recipes["features"], folder / "align", machine, store)
+        queries = projection.project_text(embed_like(texts, projection.recipes["text"], folder, machine))
+        features = projection.project_video(reader.rows(reader.one(Path(video))), is_ego=ego)
+    spans = [
+        (text, float(start), min(float(end), round(seconds, 3)), round(confidence, 3))
+        for text, curve in zip(texts, grounder.probabilities(features, queries), strict=True)
+        for start, end, confidence in all_spans(curve)
+    ]
+    return pl.DataFrame(spans, _COLUMNS, orient="row").sort("start_seconds", maintain_order=True)

@@ -1,0 +1,56 @@
+"""Reading and ranking a data set with no workspace."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.datasets.catalog import Catalog
+from pipeline_lib.datasets.indexing import index_dataset
+from pipeline_lib.datasets.scenes import Scenes, load_scenes
+from pipeline_lib.datasets.settings import DatasetSettings, PoseSettings
+from pipeline_lib.ranking.settings import RankingSettings
+from pipeline_lib.ranking.supplied import read_supplied
+from pipeline_lib.ranking.table import rank_takes
+from pipeline_lib.runtime.errors import Problem
+from pipeline_lib.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Inspected:
+    catalog: Catalog
+    scenes: Scenes
+    rankings: pa.Table | None
+    problems: list[Problem]
+    all_takes: list[str]
+
+
+def inspect(
+    root: Path, defaults: Defaults, poses: PoseSettings | None, ranking: RankingSettings, only_take: str | None = None
+) -> Inspected:
+    """Without `poses`, pose files are listed but not read."""
+    machine = defaults.machine()
+    with tempfile.TemporaryDirectory() as scratch:
+        store = Store(Path(scratch))
+        catalog = index_dataset(root, defaults.section("dataset", DatasetSettings), machine, store)
+        names = [take.take for take in catalog.takes]
+        if poses is None:
+            return Inspected(catalog, Scenes({}, [], {}), None, catalog.problems, names)
+        supplied, of_table = read_supplied(root, catalog)
+        if only_take is not None:
+            catalog.keep_takes({only_take})
+        scenes = load_scenes(root, catalog, poses, machine, store)
+    rankings, of_ranking = rank_takes(catalog, scenes.by_take, ranking, supplied)
+    errors = [
+        Problem(take=take, path=_within(root, error.where), problem=error.cause, remedy=error.remedy)
+        for take, error in scenes.errors.items()
+    ]
+    # Having no poses at all is no fault. The summary's coverage shows it, and `rank` says it.
+    problems = catalog.problems + errors + scenes.problems + of_table + [each for each in of_ranking if each.take]
+    return Inspected(catalog, scenes, rankings, [p for p in problems if only_take in (None, p.take)], names)
+
+
+def _within(root: Path, path: str) -> str:
+    return Path(path).relative_to(root).as_posix() if Path(path).is_relative_to(root) else path

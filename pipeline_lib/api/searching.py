@@ -1,0 +1,111 @@
+"""`crossview search`: moments in the indexed takes that are like a clip or a sentence, from any view."""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.lib.stride_tricks import sliding_window_view
+
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.api.videos import VideoReader, scratch_store, span_within
+from pipeline_lib.datasets.names import VIDEO_SUFFIXES
+from pipeline_lib.geometry.poses import unit
+from pipeline_lib.language.text_vectors import embed_like
+from pipeline_lib.prism.clips import frames_within
+from pipeline_lib.prism.model import Prism
+from pipeline_lib.runtime.devices import choose_device
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import progress
+from pipeline_lib.storage.schemas import SHARDS
+from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, open_shard
+from pipeline_lib.storage.tables import read_rows
+from pipeline_lib.training.model_folder import model_digest
+
+_COLUMNS = {"take": pl.String, "camera": pl.String} | dict.fromkeys(
+    ["start_seconds", "end_seconds", "similarity"], pl.Float64
+)
+_USUAL_SECONDS, _LONGEST_SECONDS = 6, 32
+_VIEWS_FOR_THE_MEAN = 64
+
+Likeness = Callable[[np.ndarray], np.ndarray]
+"""From (windows, seconds, width) of the invariant stream, to a similarity for each."""
+
+
+def search(
+    query: Path | str,
+    model: Path | str,
+    *,
+    index: Path | str | None = None,
+    start_seconds: float | None = None,
+    end_seconds: float | None = None,
+    top: int = 10,
+    device: str | None = None,
+) -> pl.DataFrame:
+    """The best moments, none of which overlap in one take, each in its best view.
+
+    `query` is a video, of which a part can be chosen, or a sentence. `model` is PRISM's folder. `index` is the
+    `data/prism` that it wrote; by default the one beside it.
+    """
+    folder, machine = Path(model), Defaults().machine(device)
+    prism = Prism.load(folder).to(choose_device(machine.device))
+    streams = _streams_of(folder, index)
+    shards = read_rows(streams / "invariant" / INDEX_NAME, SHARDS)
+    if isinstance(query, Path) or Path(query).suffix.lower() in VIDEO_SUFFIXES:
+        with scratch_store() as store:
+            reader = VideoReader.of_prism(folder, machine, store)
+            view = reader.one(Path(query))
+            rows = reader.rows(view).astype(np.float32)
+        clip = rows[frames_within(view, *span_within(view, start_seconds, end_seconds), 1, len(rows))]
+        seconds, likeness = min(len(clip), _LONGEST_SECONDS), _to_clip(unit(clip.mean(axis=0)))
+    elif not query.strip() or (start_seconds, end_seconds) != (None, None):
+        raise InputError("query", "a sentence needs words, and has no start or end", "Give a sentence, or a video.")
+    else:
+        some = shards[:: -(-len(shards) // _VIEWS_FOR_THE_MEAN)]
+        setting = np.mean([open_shard(streams / "variant" / each["path"]).mean(0, np.float32) for each in some], axis=0)
+        [text] = embed_like([query], prism.recipes["text"], folder, machine)
+        seconds, likeness = _USUAL_SECONDS, lambda windows: prism.in_words(windows, setting) @ text
+    found = []
+    with progress("Searching", len(shards)) as advance:
+        for shard in shards:
+            found += _apart(_moments(streams / "invariant", shard, seconds, likeness), top)
+            advance(1)
+    return pl.DataFrame(_apart(found, top), _COLUMNS, orient="row")
+
+
+def _to_clip(clip: np.ndarray) -> Likeness:
+    return lambda windows: unit(windows.mean(axis=1)) @ clip
+
+
+def _streams_of(model: Path, index: Path | str | None) -> Path:
+    beside = model.resolve().parent.parent.parent / "prism"
+    streams = Path(index) if index else beside if (beside / "invariant").is_dir() else Path("data/prism")
+    if not (recipe := streams / "invariant" / RECIPE_NAME).is_file():
+        raise InputError(streams, "it holds no indexed takes", "Name a workspace's data/prism as the index.")
+    if json.loads(recipe.read_bytes())["prism"] != model_digest(model):
+        raise InputError(streams, f"another model than {model} wrote it", "Use that one, or run `dvc repro`.")
+    return streams
+
+
+def _moments(folder: Path, shard: dict[str, Any], seconds: int, likeness: Likeness) -> list[tuple]:
+    rows, shift = open_shard(folder / shard["path"]).astype(np.float32), math.ceil(shard["offset_seconds"] - 0.5)
+    length = min(seconds, len(rows))
+    similarities = likeness(sliding_window_view(rows, length, axis=0).swapaxes(1, 2)).tolist()
+    return [
+        (shard["take"], shard["camera"], max(0, start), start + length, round(value, 4))
+        for start, value in enumerate(similarities, shift)
+        if start + length > 0
+    ]
+
+
+def _apart(moments: list[tuple], top: int) -> list[tuple]:
+    kept: list[tuple] = []
+    for moment in sorted(moments, key=lambda moment: -moment[4]):
+        if len(kept) >= top:
+            break
+        if not any(other[0] == moment[0] and other[2] < moment[3] and moment[2] < other[3] for other in kept):
+            kept.append(moment)
+    return kept

@@ -1,0 +1,150 @@
+"""`crossview segment`: the steps of activities, found without labels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import polars as pl
+
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.api.segment_sources import Source
+from pipeline_lib.datasets.benchmarks.frame_features import Orientation
+from pipeline_lib.evaluation.settings import EvaluationSettings
+from pipeline_lib.report.timelines import draw_timelines
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import counted, log, summarize_problems
+from pipeline_lib.storage.files import file_names
+from pipeline_lib.storage.schemas import PROBLEMS, SCORES
+from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.tables import to_table, write_table
+from pipeline_lib.subactions.activities import Activity
+from pipeline_lib.subactions.findings import SEGMENTS, USAGE, Findings
+from pipeline_lib.subactions.model import EqualSplit, SubactionModel, count_steps
+from pipeline_lib.subactions.recordings import Recording
+from pipeline_lib.subactions.settings import METHODS, SubactionSettings
+from pipeline_lib.training.transfer import require_same_inputs
+
+_CONTROLS = ("equal_split", "cte")
+_CHOICES = ("crossfit", "crossfit_single", "ude", *_CONTROLS)
+
+Found = list[tuple[Recording, np.ndarray]]
+
+
+def segment(
+    root: Path | str,
+    out: Path | str,
+    *,
+    method: str | None = None,
+    steps: int | str | None = None,
+    seed: int = 0,
+    model: Path | str | None = None,
+    activity: str | None = None,
+    mapping: Path | str | None = None,
+    background: Sequence[str] = (),
+    frames_in: str = "auto",
+    params: Path | str | None = None,
+    device: str | None = None,
+) -> pl.DataFrame:
+    """Writes segments, timelines, a model and, where there are labels, scores to `out`. Returns the segments.
+
+    With `model`, nothing is fitted: that model segments `root`, which may be one video.
+    """
+    out, defaults = Path(out), Defaults(Path(params) if params else None)
+    settings, trained = defaults.section("subactions", SubactionSettings, steps=steps), None
+    for name, value, choices in [
+        ("method", method or "all", ("all", *_CHOICES)),
+        ("frames_in", frames_in, get_args(Orientation)),
+    ]:
+        if value not in choices:
+            raise InputError(name, f"there is no {value!r}", f"Choose from {', '.join(choices)}.")
+    if model is not None:
+        if (method, steps) != (None, None):
+            raise InputError("model", "it has its own method and number of steps", "Give one or the other.")
+        trained = SubactionModel.load(Path(model))
+    source = Source(
+        root=Path(root),
+        defaults=defaults,
+        device=device,
+        store=Store(out / ".store"),
+        view_decay=getattr(trained and trained.settings, "view_decay", settings.crossfit.view_decay),
+        model=(Path(model), trained.recipes) if model and trained else None,
+        mapping=Path(mapping) if mapping else None,
+        background=[background] if isinstance(background, str) else background,
+        frames_in=frames_in,  # type: ignore[arg-type]
+    )
+    asked = ["crossfit", "ude"] if method == "all" else [method or "crossfit"]
+    models = {name: _unfitted(name, settings) for name in [*asked, *_CONTROLS]}
+    findings, pictures, on = Findings(), {}, defaults.machine(device).device
+    for each in source.activities():
+        if trained:
+            require_same_inputs(Path(model or ""), trained.recipes, source.recipes)
+            count, found = _apply(trained, each, activity, findings)
+        elif activity not in (None, each.name):
+            continue
+        else:
+            count, found = count_steps(each, settings.steps, seed), {}
+            log.info("%s: %s, %s.", each.name, counted(len(each.recordings), "take"), counted(count, "step"))
+            for name, own in models.items():
+                if each.truths or name in asked:
+                    labels = own.fit(each, count, seed, on)[0]
+                    findings.add_usage(name, each.name, count, labels, own.segmenters[each.name])
+                    found[name] = list(zip(each.seen_as(own.views), labels, strict=True))
+        classes = [findings.add(name, each, count, own) for name, own in found.items()]
+        pictures[each.name] = draw_timelines(each, next(iter(found.values())), classes[0]).png()
+    summarize_problems(source.problems, str(out / "problems.parquet"))
+    if not pictures:
+        raise InputError(
+            root, f"it has {'no activity ' + repr(activity) if activity else 'nothing to segment'}", "Check it."
+        )
+    first = trained or replace(models[asked[0]], recipes=source.recipes)
+    _write(
+        out, findings, pictures, source, None if trained else first, defaults.section("evaluate", EvaluationSettings)
+    )
+    return pl.DataFrame(to_table(findings.segments, SEGMENTS)).filter(model=first.method)
+
+
+def _unfitted(method: str, settings: SubactionSettings) -> SubactionModel:
+    return SubactionModel(method, getattr(settings, METHODS[method][0]) if method in METHODS else None, {})
+
+
+def _apply(
+    model: SubactionModel, data: Activity, named: str | None, findings: Findings
+) -> tuple[int, dict[str, Found]]:
+    name = named or (data.name if data.name in model.steps or len(model.steps) > 1 else next(iter(model.steps)))
+    if name not in model.steps:
+        raise InputError("activity", f"the model has none called {name!r}", f"Name one of: {', '.join(model.steps)}.")
+    recordings, steps = data.seen_as(model.views), model.steps[name]
+    if (dim := recordings[0].tracks[0].features.shape[1]) != model.dim:
+        cause = f"these features have {dim} values a frame, and the model's had {model.dim}"
+        raise InputError(recordings[0].take, cause, "Use the same kind; if they are transposed, give --frames-in.")
+    segmenters: dict[str, Any] = {model.method: model.segmenters[name]}
+    segmenters |= {"equal_split": EqualSplit(steps)} if data.truths else {}
+    found = {}
+    for method, segmenter in segmenters.items():
+        findings.add_usage(method, data.name, steps, labels := segmenter.segment(recordings), segmenter)
+        found[method] = list(zip(recordings, labels, strict=True))
+    return steps, found
+
+
+def _write(
+    out: Path,
+    findings: Findings,
+    pictures: dict[str, bytes],
+    source: Source,
+    model: SubactionModel | None,
+    settings: EvaluationSettings,
+) -> None:
+    first = findings.segments[0]["model"] if findings.segments else None
+    write_table(out / "segments.parquet", [row for row in findings.segments if row["model"] == first], SEGMENTS)
+    write_table(out / "usage.parquet", findings.usage, USAGE)
+    write_table(out / "problems.parquet", source.problems, PROBLEMS)
+    (out / "scores.parquet").unlink(missing_ok=True)  # an earlier run's would pass for this one's
+    if scores := findings.scores(settings.resamples):
+        write_table(out / "scores.parquet", scores, SCORES)
+    (out / "timelines").mkdir(exist_ok=True)
+    for name, picture in zip(file_names(pictures), pictures.values(), strict=True):
+        (out / "timelines" / f"{name}.png").write_bytes(picture)
+    if model:
+        model.save(out / "model")

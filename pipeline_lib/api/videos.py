@@ -1,0 +1,126 @@
+"""Videos that belong to no data set, given the treatment that a model's training videos had."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline_lib.datasets.catalog import View
+from pipeline_lib.features.making import Wanted, make_shards
+from pipeline_lib.features.settings import FeatureSettings, PatchSettings
+from pipeline_lib.features.shelf import Shelf
+from pipeline_lib.features.tokens import TokenSource
+from pipeline_lib.prism.model import Prism
+from pipeline_lib.prism.streams import STREAMS
+from pipeline_lib.runtime.devices import choose_device
+from pipeline_lib.runtime.digests import quick_digest
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.hub import same_model
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.progress import log
+from pipeline_lib.runtime.sections import parse_section
+from pipeline_lib.storage.shards import open_shard
+from pipeline_lib.storage.store import Store
+from pipeline_lib.video.probe import estimate_seconds
+
+
+@contextmanager
+def scratch_store() -> Iterator[Store]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Store(Path(folder))
+
+
+def loose_view(path: Path) -> View:
+    seconds = estimate_seconds(path)
+    return View(take=path.stem, camera="", is_ego=False, path=str(path), seconds=seconds, digest=quick_digest(path))
+
+
+def span_within(view: View, start: float | None, end: float | None) -> tuple[float, float]:
+    span = (start or 0.0, view.seconds if end is None else min(end, view.seconds))
+    if (start, end) != (None, None) and not 0 <= span[0] < span[1]:
+        cause = (
+            f"it lasts {view.seconds:.1f} s, and has nothing from {span[0]:g} to {span[1] if end is None else end:g} s"
+        )
+        raise InputError(view.path, cause, "Correct the start and the end.")
+    return span
+
+
+@dataclass(frozen=True)
+class VideoReader:
+    shelf: Shelf
+    machine: MachineSettings
+    prism: Prism | None = None
+    stream: str = "invariant"
+
+    @classmethod
+    def like(cls, recipe: dict[str, Any], folder: Path, machine: MachineSettings, store: Store) -> "VideoReader":
+        """For the model in `folder`, whose features were made by `recipe`."""
+        if recipe.get("ready_made", True):
+            cause = "it was trained on ready-made features, which only their maker can compute"
+            raise InputError(folder, cause, "Train on video.")
+        settings = parse_section(
+            FeatureSettings, {key.name: recipe[key.name] for key in fields(FeatureSettings)}, "", folder
+        )
+        shelf = Shelf(Path(), store, settings, same_model(settings.backbone, recipe["revision"], folder))
+        prism = Prism.load(folder / "prism").to(choose_device(machine.device)) if "prism" in recipe else None
+        return cls(shelf, machine, prism)
+
+    @classmethod
+    def of_prism(cls, folder: Path, machine: MachineSettings, store: Store) -> "VideoReader":
+        prism = Prism.load(folder).to(choose_device(machine.device))
+        return replace(cls.like(prism.recipes["features"], folder, machine, store), prism=prism)
+
+    def prepare(self, paths: Sequence[Path]) -> dict[Path, View | InputError]:
+        """Decodes each video once. One that cannot be read costs only itself."""
+        found: dict[Path, View | InputError] = {}
+        for path in paths:
+            try:
+                found[path] = loose_view(path)
+            except InputError as error:
+                found[path] = error
+        views, shelf = {path: view for path, view in found.items() if isinstance(view, View)}, self.shelf
+        patches = self._tokens.settings if self.prism and shelf.gives_patches else None
+        missing = {
+            view.digest: Wanted(view, patches)
+            for view in views.values()
+            if not (
+                shelf.store.holds(shelf.features(view))
+                and (not patches or shelf.store.holds(shelf.patches(view, patches)))
+            )
+        }
+        failures = make_shards(shelf, list(missing.values()), self.machine)
+        for path, view in views.items():
+            if failure := failures.get(shelf.key(view)):
+                found[path] = InputError(path, failure.cause, failure.remedy)
+            for note in shelf.notes(view):
+                log.warning("%s: %s.", path, note)
+        return found
+
+    def one(self, path: Path) -> View:
+        if isinstance(view := self.prepare([path])[path], InputError):
+            raise view
+        return view
+
+    def features(self, view: View) -> np.ndarray:
+        """The backbone's, (seconds, dim)."""
+        return np.array(open_shard(self.shelf.features(view)))
+
+    def tokens(self, view: View) -> np.ndarray:
+        return self._tokens.open(self._tokens.keep([view])[0])
+
+    def rows(self, view: View) -> np.ndarray:
+        """What the model takes for each second, rounded as the pipeline stores it."""
+        if self.prism is None:
+            return self.features(view)
+        return self.prism.seconds(self.tokens(view))[:, STREAMS[self.stream]].astype(np.float16)
+
+    @property
+    def _tokens(self) -> TokenSource:
+        assert self.prism
+        recipe = self.prism.recipes["patches"]
+        settings = PatchSettings(grid=tuple(recipe["grid"]), foreground=recipe["foreground"], keep="all")
+        return TokenSource(self.shelf, settings, self.machine)

@@ -1,0 +1,41 @@
+"""`crossview benchmark`: its files and its table."""
+
+from pathlib import Path
+
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.evaluation.settings import EvaluationSettings
+from pipeline_lib.report.summary import score_lines
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import summarize_problems
+from pipeline_lib.storage.schemas import PROBLEMS, SCORES
+from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.tables import write_table
+
+
+def run_benchmark(
+    name: str, root: Path, out: Path, model: Path, videos: Path, split: str, device: str | None
+) -> list[str]:
+    for given, choices in [(name, ("ae2", "egoexolearn")), (split, ("val", "test"))]:
+        if given not in choices:
+            raise InputError(given, "there is no such choice", f"Choose from {', '.join(choices)}.")
+    for folder in (root, videos):
+        if not folder.is_dir():
+            raise InputError(folder, "there is no such folder", "Check the path.")
+    from pipeline_lib.api.benchmarking import run_ae2, run_egoexolearn
+    from pipeline_lib.api.videos import VideoReader
+
+    defaults = Defaults()
+    reader = VideoReader.of_prism(model, defaults.machine(device), Store(out / ".store"))
+    resamples = defaults.section("evaluate", EvaluationSettings).resamples
+    results = (
+        run_ae2(root, reader, resamples) if name == "ae2" else run_egoexolearn(root, videos, split, reader, resamples)
+    )
+    write_table(out / "problems.parquet", results.problems, PROBLEMS)
+    summarize_problems(results.problems, str(out / "problems.parquet"))
+    if not results.scores:
+        raise InputError(root, "nothing in it could be scored", "Mend the problems listed.")
+    write_table(out / "scores.parquet", results.scores, SCORES)
+    write_table(out / "measures.parquet", results.measures, SCORES)
+    rows = [row for row in results.scores + results.measures if name != "ae2" or row["subset"] == "all"]
+    rows.sort(key=lambda row: (row["task"], row["subset"], row["metric"]))
+    return score_lines(rows, "task", "subset", "metric", "model")

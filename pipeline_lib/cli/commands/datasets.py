@@ -1,0 +1,149 @@
+"""The commands that work on a whole data set, with no workspace."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pipeline_lib.cli.commands.options import (
+    PRISM,
+    AsJson,
+    Csv,
+    Device,
+    Params,
+    PrismFolder,
+    Root,
+    Rule,
+    Units,
+    Up,
+    Vtt,
+)
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import log
+
+
+def check(
+    root: Root,
+    as_json: AsJson = False,
+    skip_poses: Annotated[bool, Option("--skip-poses", help="List pose files without reading them.")] = False,
+    units: Units = None,
+    up: Up = None,
+    params: Params = None,
+) -> None:
+    """Say what a data set holds and what is wrong with it. No video is decoded."""
+    from pipeline_lib.api.defaults import Defaults
+    from pipeline_lib.api.inspection import inspect
+    from pipeline_lib.cli import inspection
+    from pipeline_lib.datasets.settings import PoseSettings
+    from pipeline_lib.ranking.settings import RankingSettings
+
+    defaults = Defaults(params)
+    poses = None if skip_poses else defaults.section("poses", PoseSettings, units=units, up=up)
+    found = inspect(root, defaults, poses, defaults.section("ranking", RankingSettings))
+    print(inspection.as_json(found) if as_json else inspection.as_text(found))
+    if not found.catalog.views:
+        raise InputError(root, "it has no view that can be read", "Mend the problems listed.")
+
+
+def rank(
+    root: Root,
+    out: Annotated[Path, Option(metavar="FILE.parquet", help="The table to write.")],
+    method: Rule = None,
+    hand_distance: Annotated[
+        float | None, Option(help="Metres from the ego camera to the hands; 0.7 by default.")
+    ] = None,
+    units: Units = None,
+    up: Up = None,
+    params: Params = None,
+) -> None:
+    """Rank every take's cameras at every second."""
+    from pipeline_lib.api.defaults import Defaults
+    from pipeline_lib.api.inspection import inspect
+    from pipeline_lib.cli import inspection
+    from pipeline_lib.datasets.settings import PoseSettings
+    from pipeline_lib.ranking.settings import RankingSettings
+
+    if out.suffix.lower() != ".parquet":
+        raise InputError(out, "the table is written as Parquet", "End the name in .parquet.")
+    defaults = Defaults(params)
+    poses = defaults.section("poses", PoseSettings, units=units, up=up)
+    ranking = defaults.section("ranking", RankingSettings, method=method, hand_distance=hand_distance)
+    log.info("%s", inspection.write_rankings(root, inspect(root, defaults, poses, ranking), out))
+
+
+def cut(
+    root: Root,
+    take: Annotated[str, Argument()],
+    out: Annotated[Path, Option(metavar="FILE.mp4", help="The video to write. It has no sound.")],
+    method: Rule = None,
+    hold: Annotated[float, Option(min=0, help="A better view must last longer than this to be cut to.")] = 2,
+    params: Params = None,
+    as_json: AsJson = False,
+    vtt: Vtt = None,
+    csv: Csv = None,
+) -> None:
+    """Make one video that follows a take's best exo view. It prints the shots."""
+    from pipeline_lib.api import cutting
+    from pipeline_lib.cli.printing import Exports, show
+
+    exports = Exports(vtt, csv, out)
+    shots = cutting.cut(root, take, out, method=method, hold_seconds=hold, params=params)
+    show(shots, as_json)
+    exports.write(shots, "camera")
+
+
+def segment(
+    root: Annotated[Path, Argument(help="A folder of videos, of takes or of features; with --model, also one file.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets segments, timelines, a model and scores.")],
+    method: Annotated[str | None, Option(help="crossfit (the default), ude, cte, equal_split, or all.")] = None,
+    steps: Annotated[
+        str | None, Option(metavar="K", help="How many, or auto to estimate. By default as many as the labels have.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, max=2**31)] = 0,
+    model: Annotated[Path | None, Option(metavar="DIR", help="Apply this model, and fit nothing.")] = None,
+    activity: Annotated[str | None, Option(help="Only this one; with --model, the one that the video shows.")] = None,
+    mapping: Annotated[Path | None, Option(metavar="FILE", help="Another one, such as mappingeval.txt.")] = None,
+    background: Annotated[list[str] | None, Option(metavar="LABEL", help="A label that is background.")] = None,
+    frames_in: Annotated[str, Option(help="Of feature files: rows, columns, or auto.")] = "auto",
+    params: Params = None,
+    device: Device = None,
+    as_json: AsJson = False,
+    vtt: Vtt = None,
+    csv: Csv = None,
+) -> None:
+    """Find the steps of activities without labels. Labels, if there are any, only count the steps and score them."""
+    from pipeline_lib.api import segmenting
+    from pipeline_lib.cli.printing import Exports, show_segmentation
+
+    exports = Exports(vtt, csv, root)
+    segments = segmenting.segment(
+        root,
+        out,
+        method=method,
+        steps=int(steps) if steps and steps.isdecimal() else steps,
+        seed=seed,
+        model=model,
+        activity=activity,
+        mapping=mapping,
+        background=background or (),
+        frames_in=frames_in,
+        params=params,
+        device=device,
+    )
+    show_segmentation(segments, out, as_json)
+    exports.write(segments, "take", "step")
+
+
+def benchmark(
+    name: Annotated[str, Argument(help="ae2 or egoexolearn.")],
+    root: Annotated[Path, Argument(help="Your copy: AE2's sets, or EgoExoLearn's annotations.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets the scores, and a store that lets a run carry on.")],
+    model: PrismFolder = PRISM,
+    videos: Annotated[Path | None, Option(metavar="DIR", help="EgoExoLearn's, if they are not under ROOT.")] = None,
+    split: Annotated[str, Option(help="Of EgoExoLearn's association and anticipation: val or test.")] = "test",
+    device: Device = None,
+) -> None:
+    """Score a trained PRISM model on AE2 or EgoExoLearn. Chance and the frozen backbone stand beside it."""
+    from pipeline_lib.cli.benchmarks import run_benchmark
+
+    print("\n".join(run_benchmark(name, root, out, model, videos or root, split, device)))

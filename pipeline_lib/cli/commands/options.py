@@ -1,0 +1,23 @@
+"""The arguments and options that several commands have."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+PRISM = Path("data/models/prism/prism")
+
+Root = Annotated[Path, Argument(help="An Ego-Exo4D download, or a folder of takes.")]
+Params = Annotated[Path | None, Option(help="A params.yaml whose values replace the defaults.")]
+Units = Annotated[str | None, Option(help="Of a rig's calibration: m, cm or mm. Guessed if not given.")]
+Up = Annotated[str | None, Option(help="A rig's up axis: x, y, z, -x, -y or -z. Guessed if not given.")]
+Rule = Annotated[str | None, Option(help="paper (the default), visibility, nearest, random or reversed.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default a GPU, if there is one.")]
+PrismFolder = Annotated[Path, Option(metavar="DIR", help="PRISM's folder.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Vtt = Annotated[Path | None, Option(metavar="FILE", help="Also write the spans as WebVTT subtitles.")]
+Csv = Annotated[Path | None, Option(metavar="FILE", help="Also write a CSV file that is safe in a spreadsheet.")]
+Ego = Annotated[bool, Option("--ego", help="The video is from a head-worn camera.")]
+Start = Annotated[float | None, Option(min=0, help="Of the part of the video to use, in seconds.")]
+End = Annotated[float | None, Option(min=0, help="Of that part.")]
+Top = Annotated[int, Option(min=1, help="How many answers.")]

@@ -1,0 +1,126 @@
+"""The commands that use a model on single videos, with no poses and no other view."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pipeline_lib.cli.commands.options import (
+    PRISM,
+    AsJson,
+    Csv,
+    Device,
+    Ego,
+    End,
+    Params,
+    PrismFolder,
+    Start,
+    Top,
+    Vtt,
+)
+from pipeline_lib.runtime.errors import InputError
+
+
+def embed(
+    videos: Annotated[list[Path], Argument(metavar="VIDEO...")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets one NPZ file per video.")],
+    backbone: Annotated[
+        str | None,
+        Option(help="A hub name or folder; ResNet-18 by default. It gives its own output, at its own size."),
+    ] = None,
+    model: Annotated[Path | None, Option(metavar="DIR", help="Or a trained model's folder, such as PRISM's.")] = None,
+    stream: Annotated[str, Option(help="Of PRISM: invariant or variant.")] = "invariant",
+    ego: Ego = False,
+    frames_per_second: Annotated[int | None, Option(help="Frames that go into each second's row.")] = None,
+    decoder: Annotated[str | None, Option(help="pyav (the default) or decord.")] = None,
+    params: Params = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write one row of features per second of each video. --params reaches every option of `features`."""
+    from pipeline_lib.api import embedding
+    from pipeline_lib.api.defaults import Defaults
+    from pipeline_lib.api.videos import scratch_store
+    from pipeline_lib.cli.printing import show
+    from pipeline_lib.features.settings import FeatureSettings
+
+    defaults, options = (
+        Defaults(params),
+        {"backbone": backbone, "frames_per_second": frames_per_second, "decoder": decoder},
+    )
+    with scratch_store() as store:
+        if model:
+            embedding.refuse_both(*options.values())
+            embedder = embedding.by_model(model, stream, defaults.machine(device), store, is_ego=ego)
+        else:
+            settings = defaults.section("features", FeatureSettings, **options)
+            settings = settings if params else embedding.own_output(settings)
+            embedder = embedding.by_backbone(settings, defaults.machine(device), store)
+        written = embedding.embed_videos(videos, out, embedder)
+    show(written, as_json)
+    if failed := written["file"].null_count():
+        raise InputError(out, f"{failed} of {len(written)} videos could not be read", "Mend those listed above.")
+
+
+def ground(
+    video: Annotated[Path, Argument()],
+    texts: Annotated[list[str], Argument(metavar="TEXT...", help="The steps to look for.")],
+    model: Annotated[Path, Option(metavar="DIR", help="A dense model's folder.")] = Path("data/models/grounding/dense"),
+    ego: Ego = False,
+    device: Device = None,
+    as_json: AsJson = False,
+    vtt: Vtt = None,
+    csv: Csv = None,
+) -> None:
+    """Find when each step happens in a video. That may be several times, once or never."""
+    from pipeline_lib.api import grounding
+    from pipeline_lib.cli.printing import Exports, show
+
+    exports = Exports(vtt, csv, video)
+    spans = grounding.ground(video, texts, model, ego=ego, device=device)
+    absent = [text for text in dict.fromkeys(texts) if text not in spans["text"]]
+    show(spans, as_json, [[text, "not found", "", ""] for text in absent])
+    exports.write(spans, "text")
+
+
+def recognize(
+    video: Annotated[Path, Argument()],
+    model: Annotated[Path, Option(metavar="DIR", help="A recognition model.")] = Path("data/models/recognition/ranked"),
+    start: Start = None,
+    end: End = None,
+    top: Top = 5,
+    device: Device = None,
+    as_json: AsJson = False,
+    vtt: Vtt = None,
+    csv: Csv = None,
+) -> None:
+    """Say which of the model's steps a clip shows."""
+    from pipeline_lib.api import recognition
+    from pipeline_lib.cli.printing import Exports, show
+
+    exports = Exports(vtt, csv, video)
+    steps = recognition.recognize(video, model, start_seconds=start, end_seconds=end, top=top, device=device)
+    show(steps, as_json)
+    exports.write(steps, "label", cues=1)
+
+
+def search(
+    query: Annotated[str, Argument(help="A sentence, or a video file.")],
+    model: PrismFolder = PRISM,
+    index: Annotated[Path | None, Option(metavar="DIR", help="The data/prism that the model wrote.")] = None,
+    start: Start = None,
+    end: End = None,
+    top: Top = 10,
+    device: Device = None,
+    as_json: AsJson = False,
+    vtt: Vtt = None,
+    csv: Csv = None,
+) -> None:
+    """Find moments like a clip or a sentence, in any view. It looks through the takes of PRISM's workspace."""
+    from pipeline_lib.api import searching
+    from pipeline_lib.cli.printing import Exports, show
+
+    exports = Exports(vtt, csv)
+    moments = searching.search(query, model, index=index, start_seconds=start, end_seconds=end, top=top, device=device)
+    show(moments, as_json)
+    exports.write(moments, "take", "camera")

@@ -1,0 +1,66 @@
+"""`crossview upgrade`: an older workspace, carried over to this version."""
+
+import itertools
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml.comments import CommentedMap
+
+from pipeline_lib.api.defaults import load_preset, template_path
+from pipeline_lib.cli.workspace import new_documents, round_trip, write_document
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.sections import load_yaml
+from pipeline_lib.storage.tables import refuse_newer
+
+
+def upgrade_workspace(folder: Path, preset: str) -> list[str]:
+    """Returns what it did, line by line. A file that it changes is first copied beside itself."""
+    paths = params_path, pipeline_path = folder / "params.yaml", folder / "dvc.yaml"
+    before, (new_params, new_pipeline) = list(map(load_yaml, paths)), new_documents(load_preset(preset))
+    if not isinstance(version := before[0].get("format_version"), int):
+        raise InputError(params_path, "it has no format_version", "Run this in a workspace from `crossview init`.")
+    refuse_newer(params_path, version, new_params["format_version"])
+
+    params, pipeline = (round_trip().load(path.read_bytes()) for path in paths)
+    added = list(_add_missing(params, new_params, ""))
+    params["format_version"] = new_params["format_version"]
+    said = [f"New parameters: {', '.join(added)}."] * bool(added)
+    if pipeline_path.resolve() != template_path("dvc.yaml").resolve():  # in a checkout, git keeps it up to date
+        pipeline = _with_own_entries(new_pipeline, pipeline)
+    for path, document, old in zip(paths, (params, pipeline), before, strict=True):
+        if document != old:
+            backups = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+            shutil.copyfile(path, backup := next(each for each in backups if not each.exists()))
+            write_document(path, document)
+            said.append(f"Updated {path.name}; the old one is {backup.name}.")
+    return [*said, "Look the changes over and commit them, then run `dvc repro`."] if said else ["It is up to date."]
+
+
+def _add_missing(own: CommentedMap, new: CommentedMap, prefix: str) -> Iterator[str]:
+    """Each with its comment, after the key that it follows in the new file."""
+    place = 0
+    for key, value in new.items():
+        if key not in own:
+            own.insert(place, key, value)
+            if key in new.ca.items:
+                own.ca.items[key] = new.ca.items[key]
+            yield prefix + key
+        elif isinstance(value, CommentedMap) and isinstance(own[key], CommentedMap):
+            yield from _add_missing(own[key], value, f"{prefix}{key}.")
+        place = list(own).index(key) + 1
+
+
+def _with_own_entries(new: CommentedMap, own: CommentedMap) -> CommentedMap:
+    """Stages, plots and sections that the user added stay."""
+
+    def title(plot: Any) -> Any:
+        return next(iter(plot)) if isinstance(plot, dict) else plot
+
+    shipped = set(map(title, new["plots"]))
+    new["plots"].extend(plot for plot in own.get("plots") or [] if title(plot) not in shipped)
+    for shipped_part, own_part in [(new["stages"], own.get("stages") or {}), (new, own)]:
+        for key, value in own_part.items():
+            shipped_part.setdefault(key, value)
+    return new

@@ -1,0 +1,79 @@
+"""The page's tables of scores."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline_lib.report.summary import Rows, interval_of
+
+_MOST_COLUMNS = 9
+_CONTROLS = ("prior", "similarity", "majority", "chance", "backbone", "frame_number", "equal_split", "cte", "random")
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    title: str
+    task: str
+    metrics: tuple[str, ...]
+    subsets: tuple[str, ...] | None = None
+    note: str = ""
+
+
+_BY_VIEW = ("all", "best", "middle", "worst", "seen", "unseen")
+_GRIDS = [
+    _Wanted("Grounding: mean recall, by view quality", "grounding", ("mean_recall",), _BY_VIEW),
+    _Wanted("Steps in whole videos", "detection", ("f1@0.5", "average_precision@0.5", "absent_rejected"), ("all",)),
+    _Wanted("Recognition: top-1, by view quality", "recognition", ("top1",), _BY_VIEW),
+    _Wanted("Ranking rules", "ranking", ("most_pixels", "unoccluded_share", "best_exo", "best_exo_per_take"), ("all",)),
+    _Wanted("Cross-view retrieval: recall@5", "retrieval", ("recall@5",)),
+    _Wanted("What a linear probe reads: top-1", "probes", ("top1",), note="prism is the invariant stream."),
+    _Wanted("Recognition from exo to ego", "cross_view_recognition", ("top1", "top5")),
+    _Wanted("Skill ranking", "skill", ("accuracy",)),
+    _Wanted("Phases over time (AE2's measures)", "phases", ("map@10", "f1", "tau", "progress_r2"), ("all",)),
+    _Wanted("Agreement with action captions (UNSCENE's measures)", "unscene", ("recall@10", "rsa")),
+    _Wanted(
+        "Sub-actions",
+        "subactions",
+        ("mof", "moc", "miou", "f1", "edit", "mof_per_video"),
+        ("all",),
+        "Steps are matched to classes per activity, but for mof_per_video. Background is left out.",
+    ),
+]
+
+
+def score_grids(rows: Rows) -> list[dict[str, Any]]:
+    """`rows` are the scores and the measures. A task that was not scored gets no table."""
+    grids = []
+    for wanted in _GRIDS:
+        own = [row for row in rows if row["task"] == wanted.task and row["metric"] in wanted.metrics]
+        cells = {(row["model"], row["subset"], row["metric"]): row for row in own}
+        subsets = wanted.subsets or tuple(dict.fromkeys(row["subset"] for row in own))
+        present = {(row["subset"], row["metric"]) for row in own}
+        columns = [(s, metric) for s in subsets for metric in wanted.metrics if (s, metric) in present][:_MOST_COLUMNS]
+        models = sorted(dict.fromkeys(row["model"] for row in own), key=lambda model: model not in _CONTROLS)
+        galleries = [row for row in rows if (row["task"], row["metric"]) == (wanted.task, "gallery")]
+        sizes = [f"The {row['subset']} gallery has {row['value']:.0f} clips." for row in galleries]
+        if columns:
+            grids.append(
+                {
+                    "title": wanted.title,
+                    "note": " ".join([wanted.note, *sizes]),
+                    "columns": [_heading(*column, len(subsets), len(wanted.metrics)) for column in columns],
+                    "rows": [
+                        {
+                            "model": m,
+                            "is_control": m in _CONTROLS,
+                            "cells": [_cell(cells.get((m, *c))) for c in columns],
+                        }
+                        for m in models
+                    ],
+                }
+            )
+    return grids
+
+
+def _heading(subset: str, metric: str, subsets: int, metrics: int) -> str:
+    return subset if metrics == 1 else metric if subsets == 1 else f"{subset}: {metric}"
+
+
+def _cell(row: dict[str, Any] | None) -> dict[str, Any] | None:
+    return row and {"value": row["value"], "interval": interval_of(row), "count": row["count"]}

@@ -1,0 +1,81 @@
+"""What the page is made from: a workspace's tables, and frames of its videos."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+from PIL import Image
+
+from pipeline_lib.datasets.catalog import Catalog, View
+from pipeline_lib.language.clip_stills import fetch_stills
+from pipeline_lib.runtime.errors import Problem
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.storage.store import Store
+from pipeline_lib.video.stills import StillsOrder, order_of, read_stills
+
+MOST_PICTURE_BYTES = 6500
+
+_SIDE = 256
+_LONGEST_TEXT = 400
+
+Moment = tuple[str, str, float]
+"""A take, a camera and an instant in take time."""
+
+
+def data_address(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def shortened(text: object) -> str:
+    text = "" if text is None else str(text)
+    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 1]}\N{HORIZONTAL ELLIPSIS}"
+
+
+@dataclass
+class Sources:
+    data: Path
+    root: Path
+    catalog: Catalog
+    machine: MachineSettings
+    store: Store
+    problems: list[Problem] = field(default_factory=list)
+
+    def table(self, name: str, **equal: str) -> pl.DataFrame:
+        """Empty, and with no columns, where no stage wrote it."""
+        if not (path := self.data / f"{name}.parquet").is_file():
+            return pl.DataFrame()
+        table = pl.scan_parquet(path, glob=False)
+        return (table.filter(**equal) if equal else table).collect()
+
+    def pictures(self, moments: Sequence[Moment]) -> list[str | None]:
+        """As addresses that hold the picture; None where that view has no video then. Each video is read once."""
+        views = {(view.take, view.camera): view for view in self.catalog.views if not view.rows_per_second}
+        wanted: dict[tuple[str, str], set[float]] = {}
+        for take, camera, instant in moments:
+            if (view := views.get((take, camera))) and -0.5 <= instant - view.offset_seconds <= view.seconds + 0.5:
+                wanted.setdefault((take, camera), set()).add(instant)
+        orders = {key: self._order(views[key], sorted(instants)) for key, instants in wanted.items()}
+        self.problems += fetch_stills(self.root, [(views[key], order) for key, order in orders.items()], self.machine)
+        found = {
+            (*key, instant): data_address(_small(picture), "jpeg")
+            for key, order in orders.items()
+            if order.path.exists()
+            for instant, picture in zip(sorted(wanted[key]), read_stills(order.path), strict=True)
+        }
+        return [found.get(moment) for moment in moments]
+
+    def _order(self, view: View, instants: list[float]) -> StillsOrder:
+        return order_of(self.store, view.digest, [instant - view.offset_seconds for instant in instants], _SIDE)
+
+
+def _small(jpeg: bytes) -> bytes:
+    """The page's size is bounded by the number of its pictures times this limit."""
+    image = Image.open(io.BytesIO(jpeg))
+    while True:
+        image.save(file := io.BytesIO(), "JPEG", quality=70, optimize=True)
+        if file.tell() <= MOST_PICTURE_BYTES:
+            return file.getvalue()
+        image.thumbnail((max(image.size) * 0.85,) * 2)

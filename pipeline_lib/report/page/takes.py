@@ -1,0 +1,105 @@
+"""The data behind the page's take viewer."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pipeline_lib.datasets.catalog import Catalog, Take
+from pipeline_lib.datasets.splits import lot
+from pipeline_lib.geometry.poses import unit
+from pipeline_lib.geometry.scene import Scene
+from pipeline_lib.ranking.paper import hand_centre
+from pipeline_lib.report.page.sources import Sources, shortened
+from pipeline_lib.video.clock import row_count
+
+MOST_TAKES, MOST_VIEWS, MOST_INSTANTS = 4, 6, 100
+
+_MOST_SPANS = 150  # in a lane
+
+
+def chosen_takes(catalog: Catalog) -> list[Take]:
+    """Reported takes first, since only they have predictions, and as many activities as there is room for."""
+    by_lot = sorted(catalog.takes, key=lambda take: lot(take.take, "report"))
+    turns: dict[tuple[bool, str | None], itertools.count[int]] = {}
+    places = {t.take: next(turns.setdefault((t.split == "train", t.activity), itertools.count())) for t in by_lot}
+    return sorted(by_lot, key=lambda take: (take.split == "train", places[take.take]))[:MOST_TAKES]
+
+
+def take_data(sources: Sources, take: Take, scene: Scene, hand_distance: float) -> dict[str, Any]:
+    views, total = [view for view in sources.catalog.views if view.take == take.take], row_count(take.seconds)
+    stride = -(-total // MOST_INSTANTS)
+    seconds, shown = list(range(0, total, stride)), views[:MOST_VIEWS]
+    pictures = iter(sources.pictures([(take.take, view.camera, s + 0.5) for view in shown for s in seconds]))
+    rankings = sources.table("rankings/training", take=take.take).filter(pl.col("second").is_in(seconds))
+    ranked = {(row["camera"], row["second"]): row for row in rankings.iter_rows(named=True)}
+    focus = scene.focus if scene.ego is None else hand_centre(scene.ego, hand_distance)
+    cameras = []
+    for view in shown:
+        poses, rows = (
+            scene.ego if view.is_ego else scene.exo.get(view.camera),
+            [ranked.get((view.camera, s)) for s in seconds],
+        )
+        cameras.append(
+            {
+                "name": shortened(view.camera),
+                "isEgo": view.is_ego,
+                "frames": list(itertools.islice(pictures, len(seconds))),
+                "ranks": [row and row["rank"] for row in rows],
+                "reasons": list(map(_reason, rows)),
+                "places": None if poses is None else _from_above(poses[..., 3], scene, seconds),
+                "headings": None if poses is None else _from_above(poses[..., 2], scene, seconds),
+            }
+        )
+    facts = [take.activity, take.split, take.environment and f"environment {take.environment}"]
+    facts += [f"the first {MOST_VIEWS} of {len(views)} views"] * (len(views) > MOST_VIEWS)
+    return {
+        "name": shortened(take.take),
+        "facts": shortened(", ".join(filter(None, facts))),
+        "length": total,
+        "seconds": seconds,
+        "cameras": cameras,
+        "focus": None if focus is None else _from_above(focus, scene, seconds),
+        "lanes": _lanes(sources, take.take, [view.camera for view in shown]),
+    }
+
+
+def _reason(row: dict[str, Any] | None) -> str:
+    if row is None:
+        return "not ranked at this second"
+    if row["is_ego"]:
+        return "the ego view always comes first"
+    parts = [] if row["in_front"] is None else ["in front" if row["in_front"] else "behind"]
+    parts += [] if row["alignment"] is None else [f"alignment {row['alignment']:.2f}"]
+    return ", ".join([*parts, f"by {row['basis'].replace('_', ' ')}"])
+
+
+def _from_above(vectors: np.ndarray, scene: Scene, seconds: list[int]) -> list[list[float] | None]:
+    """From (3,) or (seconds, 3) in the world, to x and y on the floor at these seconds."""
+    up = np.array(scene.up)
+    across = unit(np.cross(np.eye(3)[np.abs(up).argmin()], up))
+    flat = np.atleast_2d(vectors).take(seconds, axis=0, mode="clip") @ np.column_stack([across, np.cross(up, across)])
+    return [point.round(3).tolist() if np.isfinite(point).all() else None for point in flat]
+
+
+def _lanes(sources: Sources, take: str, cameras: list[str]) -> list[dict[str, Any]]:
+    lanes = {"True steps": [(s.start_seconds, s.end_seconds, s.label) for s in sources.catalog.steps if s.take == take]}
+    for row in sources.table("evaluation/grounding/detection/dense", take=take).iter_rows(named=True):
+        if row["camera"] in cameras:
+            found = [(span["start_seconds"], span["end_seconds"], row["label"]) for span in row["found"]]
+            lanes.setdefault(f"dense, in {row['camera']}", []).extend(found)
+    for row in sources.table("evaluation/subactions/segments", take=take).iter_rows(named=True):
+        if row["model"] in ("crossfit", "equal_split"):
+            label = row["matched_label"] or f"sub-action {row['step']}"
+            lanes.setdefault(f"Sub-actions: {row['model']}", []).append(
+                (row["start_seconds"], row["end_seconds"], label)
+            )
+    return [
+        {
+            "name": shortened(name),
+            "spans": [(start, end, label[:100]) for start, end, label in sorted(spans)[:_MOST_SPANS]],
+        }
+        for name, spans in lanes.items()
+        if spans
+    ]

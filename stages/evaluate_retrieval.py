@@ -1,0 +1,42 @@
+"""Scores PRISM beside chance and the frozen backbone: retrieval, probes, skill, phases and UNSCENE's measures."""
+
+from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.evaluation.results import Results
+from pipeline_lib.evaluation.settings import EvaluationSettings
+from pipeline_lib.features.settings import PatchSettings
+from pipeline_lib.storage import schemas
+from pipeline_lib.storage.tables import read_rows
+from pipeline_lib.storage.vectors import TextVectors
+from stages.context import CAPTIONS, DATA, FEATURES, INDEX, PRISM_MODEL, STREAMS, Stage, run_stage
+from stages.evaluation import trained_models, write_results
+from stages.inputs import token_source
+
+
+def evaluate(stage: Stage) -> Results:
+    from pipeline_lib.prism.evaluation.suite import Suite
+    from pipeline_lib.prism.model import Prism
+    from pipeline_lib.runtime.devices import choose_device
+
+    catalog = read_index(INDEX, "takes", "views", "steps", "narrations")
+    return Suite(
+        model=Prism.load(PRISM_MODEL).to(choose_device(stage.machine.device)),
+        catalog=catalog,
+        tokens=token_source(stage, catalog, stage.section("prism.patches", PatchSettings)),
+        features=FEATURES,
+        invariant=STREAMS / "invariant",
+        captions=read_rows(CAPTIONS, schemas.CAPTIONS),
+        text=TextVectors.read(DATA / "text/captions.parquet"),
+        window_seconds=stage.section("caption.window_seconds", float),
+        settings=stage.section("evaluate", EvaluationSettings),
+    ).run()
+
+
+def main(stage: Stage) -> None:
+    untrained = Results().leave_out(
+        "retrieval", "PRISM was not trained", "See models.prism and train_prism's problems."
+    )
+    write_results(stage, evaluate(stage) if trained_models("prism") else untrained)
+
+
+if __name__ == "__main__":
+    run_stage("evaluate@retrieval", main)

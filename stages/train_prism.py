@@ -1,0 +1,56 @@
+"""Trains PRISM, and writes both of its streams for every view."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.language.settings import TextSettings
+from pipeline_lib.prism.settings import PrismSettings
+from pipeline_lib.storage import schemas
+from pipeline_lib.storage.files import mark_left_out
+from pipeline_lib.storage.tables import read_rows
+from pipeline_lib.storage.vectors import TextVectors
+from stages.context import CAPTIONS, DATA, FEATURES, INDEX, STREAMS, Stage, run_stage
+from stages.inputs import MethodInputs, token_source
+from stages.training import Job, Trained, train_or_leave_out
+
+_TEXT = DATA / "text/captions.parquet"
+
+
+def train(stage: Stage, job: Job) -> Trained:
+    from pipeline_lib.language.composing import Composer
+    from pipeline_lib.prism.streams import write_streams
+    from pipeline_lib.prism.training import PrismRun
+    from pipeline_lib.runtime.devices import choose_device
+
+    catalog, settings = read_index(INDEX, "takes", "views"), stage.section("prism", PrismSettings)
+    machine, text = replace(stage.machine, device=job.device), stage.section("text", TextSettings)
+    run = PrismRun(
+        catalog=catalog,
+        captions=read_rows(CAPTIONS, schemas.CAPTIONS),
+        text=TextVectors.read(_TEXT),
+        tokens=replace(token_source(stage, catalog, settings.patches), machine=machine),
+        composer=Composer(settings.composer, text, machine, stage.store, stage.workspace),
+        settings=settings,
+        seed=stage.section("seed", int),
+    )
+    model = (run.load_model(job.source) if job.source else run.new_model()).to(choose_device(job.device))
+    curves = run.train(model) if job.updates else []
+    stage.problems += run.composer.problems
+
+    def save(folder: Path) -> None:
+        model.save(folder)
+        write_streams(model, folder, catalog.views, run.tokens, STREAMS)
+
+    return Trained(save, curves)
+
+
+def main(stage: Stage) -> None:
+    inputs = [INDEX / "takes.parquet", *MethodInputs(FEATURES).identity, CAPTIONS, _TEXT]
+    train_or_leave_out(stage, "prism", train, inputs)
+    if stage.writes and not STREAMS.exists():
+        mark_left_out(STREAMS, "PRISM was not trained")
+
+
+if __name__ == "__main__":
+    run_stage("train_prism", main)

@@ -1,0 +1,141 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cosine_similarity
+
+from pipeline_lib.api.defaults import load_preset
+from pipeline_lib.features.patches import PatchPooler
+from pipeline_lib.prism import targets
+from pipeline_lib.prism.losses import temporal_loss
+from pipeline_lib.prism.model import Prism
+from pipeline_lib.prism.networks import PrismShape
+from pipeline_lib.prism.objective import Learner
+from pipeline_lib.training.objective import Step
+from tests.builders.prism import SETTINGS, Clips, Texts, model, objective
+from tests.builders.settings import params
+
+STEP = Step(0, 1, 4, 0)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_no_latent_or_forecast_depends_on_a_later_frame(training):
+    prism, tokens, valid = model().train(training), torch.randn(2, 7, 3, 5), torch.ones(2, 7).bool()
+    changed = torch.cat([tokens[:, :4], torch.randn(2, 3, 3, 5)], dim=1)
+    with torch.set_grad_enabled(training):  # torch has another path for inference
+        latents = [prism.encoder(each, valid) for each in (tokens, changed)]
+        for first, second in [latents, list(map(prism.predictor.forecast, latents))]:
+            torch.testing.assert_close(first[:, :4], second[:, :4])
+            assert (first[:, 4:] - second[:, 4:]).abs().amax(dim=3).min() > 1e-3
+
+
+def test_no_patch_token_depends_on_a_later_frame_or_on_the_batches():
+    maps, settings = torch.randn(9, 2, 24, generator=torch.Generator().manual_seed(0)), SETTINGS.patches
+    whole, pooler = PatchPooler(settings, (60, 40)).add([maps]), PatchPooler(settings, (60, 40))
+    np.testing.assert_allclose(np.concatenate([pooler.add([part]) for part in maps.split([1, 5, 3])]), whole, atol=1e-6)
+
+
+def test_patch_tokens_by_hand():
+    frames = torch.tensor([[[1.0, 1, 2, 2, 1, 1, 2, 2]], [[5.0, 1, 0, 0, 1, 1, 0, 0]]])  # two rows of four
+    tokens = PatchPooler(replace(SETTINGS.patches, grid=(2, 1)), (8, 4)).add([frames])
+    assert tokens.tolist() == [[1, 0, 2, 0], [2, 4, 0, 0]]  # for each cell: its mean, and its highest rise
+
+
+@pytest.mark.parametrize("length", [1, 4, 5, 23])
+def test_a_whole_videos_stream_is_causal_and_equals_its_windows(length):
+    prism = model()
+    split = prism.split(np.random.default_rng(0).normal(size=(length, 3, 5)).astype(np.float16))
+    streams = prism.streams(split)
+    for frame in range(length):
+        start = max(0, (frame - 2) // 2 * 2)  # windows of four, every two frames
+        expected = prism.encoder.carry(split[None, start : frame + 1])[0, -1].detach()
+        np.testing.assert_allclose(streams[frame], expected, atol=1e-5)
+
+
+def test_padding_changes_nothing():
+    class Padded(Clips):
+        def read(self, clip, first, length, frames):
+            tokens = super().read(clip, first, length, frames)
+            tokens[np.arange(frames) >= length[:, None]] = np.nan
+            return tokens
+
+    prism, clips = model(), Clips()
+    torch.testing.assert_close(*(objective(prism, each).losses(STEP) for each in (clips, Padded())))
+    tokens = torch.randn(1, 8, 3, 5)
+    padded, bare = (prism.encoder(tokens[:, :frames], torch.arange(frames)[None] < 3) for frames in (8, 3))
+    torch.testing.assert_close(padded[:, :3], bare)
+    torch.testing.assert_close(*(prism.predictor.compose(each, torch.tensor([3])) for each in (padded, bare)))
+
+
+def test_the_batched_losses_and_their_gradients_equal_a_loop_over_pairs():
+    prism, clips = model(), Clips()
+    batched, crops = objective(prism, clips).losses(STEP), clips.draw(4, STEP.random())
+    alone = [
+        prism.encoder(torch.from_numpy(clips.tokens[clip][None, :length]), torch.ones(1, length).bool())[0]
+        for clip, length in zip(crops.clip, crops.length, strict=True)
+    ]
+    pairs = list(itertools.product(range(4), repeat=2))
+    texts = [(clips.invariant[crops.clip[a]], clips.variant[crops.clip[b]]) for a, b in pairs]
+    assert len(set(crops.length)) > 1 and len(set(texts)) < len(texts)
+    losses = []
+    for (a, b), text in zip(pairs, texts, strict=True):
+        frames = [int((frame + 0.5) / len(alone[a]) * len(alone[b])) for frame in range(len(alone[a]))]
+        joined = torch.stack([alone[a][:, 0], alone[b][frames, 1]], dim=1)
+        composed = prism.predictor.compose(joined[None], torch.tensor([len(joined)]))
+        candidates = torch.from_numpy(
+            np.array([Texts().vector(each) for each in [text, *(t for t in texts if t != text)]])
+        )
+        losses.append(-(cosine_similarity(composed, candidates) / SETTINGS.temperature).log_softmax(dim=0)[0])
+    ahead = [cosine_similarity(prism.predictor.forecast(z[None])[0, :-1], z[1:].detach(), dim=2) for z in alone]
+    looped = {"decomposition": torch.stack(losses).mean(), "temporal": 1 - torch.cat(ahead).mean()}
+    torch.testing.assert_close(batched, looped)
+    gradients = [torch.autograd.grad(sum(each.values()), list(prism.parameters())) for each in (batched, looped)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+def test_the_target_gets_no_gradient_and_follows_as_a_moving_average():
+    learner = Learner(model())
+    sum(objective(learner.model, Clips(), learner=learner).losses(STEP).values()).backward()
+    assert all(each.grad is None for each in learner.target.parameters())
+    assert all(each.grad is not None for each in learner.model.parameters())
+    forecasts, ahead = torch.randn(2, 1, 3, 2, 4).requires_grad_().unbind()
+    assert torch.autograd.grad(temporal_loss(forecasts, ahead, torch.ones(1, 3).bool()), ahead, allow_unused=True) == (
+        None,
+    )
+    before = learner.target.split.queries.clone()
+    learner.model.encoder.split.queries.data += 1
+    learner.follow(0.9)
+    torch.testing.assert_close(learner.target.split.queries, before + 0.1)
+
+
+def test_texts_are_known_beforehand_and_embedded_in_blocks(monkeypatch):
+    whole = [objective(model(), Clips(), batches=6).losses(replace(STEP, number=n)) for n in range(6)]
+    monkeypatch.setattr(targets, "_PAIRS_AT_ONCE", 3)
+    own = objective(model(), Clips(), batches=6, composer=(texts := Texts()))
+    assert len(texts.prepared) == 6 * 16 and not texts.embedded
+    torch.testing.assert_close([own.losses(replace(STEP, number=number)) for number in range(6)], whole)
+    assert len(texts.embedded) == 6 and set().union(*texts.embedded) == set(texts.prepared)
+
+
+def test_it_trains_in_mixed_precision():
+    prism = model().train()
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        terms = objective(prism, Clips()).losses(STEP)
+    sum(terms.values()).backward()
+    assert all(term.dtype == torch.float32 for term in terms.values())
+    assert all(each.grad.isfinite().all() for each in prism.parameters())
+
+
+def test_at_the_papers_sizes_it_has_about_108_million_weights_and_takes_a_step():
+    settings = params(**load_preset("egoexo4d")).prism
+    assert settings.training.batch_size * settings.accumulation == 56
+    prism = Prism(PrismShape(cells=729, token_dim=1152, text_dim=1024, longest_frames=128), settings.network, {})
+    assert sum(each.numel() for each in prism.parameters()) == pytest.approx(108e6, rel=0.01)
+    before, small = prism.predictor.to_text.weight.clone(), replace(settings.training, batch_size=2)
+    own = objective(prism, Clips(729, 1152), settings=replace(settings, training=small), composer=Texts(1024))
+    sum(own.losses(STEP).values()).backward()
+    torch.optim.SGD(prism.parameters(), 0.1).step()
+    assert all(each.grad.isfinite().all() for each in prism.parameters())
+    assert not torch.equal(before, prism.predictor.to_text.weight)

@@ -1,0 +1,75 @@
+"""The report, in a real browser."""
+
+import io
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from pipeline_lib.report.page import sources, takes
+from tests.builders.videos import write_numbered
+from tests.builders.workspace import Workspace
+
+HOSTILE = "</script><img src=x onerror=alert(1)> {{7*7}} $^ & 切"
+
+
+@pytest.fixture
+def browse():
+    if not (program := next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)):
+        pytest.skip("no Chromium or Chrome is on the path")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+        page, faults = browser.new_page(offline=True), []
+        page.on("request", lambda request: request.url.startswith(("data:", "file:")) or faults.append(request.url))
+        page.on("console", lambda message: faults.append(message.text))
+        for event in ("pageerror", "dialog"):
+            page.on(event, lambda fault: faults.append(fault))
+        yield lambda path: page.goto(path.as_uri()) and page
+        assert not faults
+
+
+def test_the_page_stands_alone_and_the_slider_shows_each_seconds_ranks(demo, browse, tmp_path):
+    page = browse(shutil.copyfile(demo.folder / "data/report/index.html", tmp_path / "alone.html"))
+    rankings, seen = pl.read_parquet(demo.folder / "data/rankings/training.parquet"), []
+    for take, second in [("val_00_tea", 3), ("val_00_tea", 30), ("val_01_wheel", 17)]:
+        page.select_option("#choice", take)
+        page.fill("#time", str(second))
+        second = int(page.inner_text("#clock").split()[0])
+        expected = rankings.filter(take=take, second=second).sort("camera")["rank"]
+        assert page.locator("#views .rank").all_inner_texts() == [f"rank {rank}" for rank in expected]
+        assert page.locator("#rig circle").count() == 6 and "True steps" in page.inner_text("#lanes")
+        seen.append(page.locator("#views img").first.get_attribute("src"))
+    assert len(set(seen)) == 3
+    assert (
+        page.evaluate("Promise.all([...document.images].map(image => image.decode()))")
+        == [None] * page.locator("img").count()
+    )
+    prior = demo.scores()["grounding", "prior", "all", "mean_recall"]
+    assert (
+        f"{prior['value']:.3f} {prior['low']:.3f} to {prior['high']:.3f}" in page.locator(".control").first.inner_text()
+    )
+    assert "simulated" in page.inner_text(".notice:visible") and page.locator("#prism .chart").count() == 2
+
+
+def test_labels_and_captions_stay_text(tmp_path, tiny, run, browse):
+    for name in ("<b>t & u", "v"):
+        write_numbered(tmp_path / f"root/{name}/<i>cam.mp4", 6, 1)
+    (tmp_path / "root/steps.csv").write_text(f"take,start,end,label\n<b>t & u,0,9,{HOSTILE}\nv,0,3,{HOSTILE}\n")
+    (tmp_path / "root/takes.csv").write_text(f"take,activity,environment\nv,{HOSTILE},{HOSTILE}\n")
+    workspace = Workspace(tmp_path / "w", tiny, tmp_path / "root")
+    workspace.set(caption={"max_model_clips": 0})
+    run(workspace, "index", "rank", "caption", "report")
+    page = browse(workspace.folder / "data/report/index.html")
+    page.select_option("#choice", "<b>t & u")
+    assert all(HOSTILE in page.text_content(part) for part in ("#lanes", "#captions", "#problems", "#data table"))
+    assert "<i>cam" in page.inner_text("#views") and "no camera poses" in page.inner_text("#rig-caption")
+
+
+def test_the_viewers_pictures_cannot_pass_21_megabytes():
+    noise = np.random.default_rng(0).integers(256, size=(256, 256, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(file := io.BytesIO(), "JPEG", quality=92)
+    largest = len(sources.data_address(sources._small(file.getvalue()), "jpeg"))
+    assert largest * takes.MOST_TAKES * takes.MOST_VIEWS * takes.MOST_INSTANTS < 21e6 < file.tell() * 2400
