@@ -32,10 +32,10 @@ def back_and_forth(source: Path) -> Iterator[np.ndarray]:
     return itertools.cycle(frames + frames[-2:0:-1])
 
 
-def encode(path: Path, frames: Iterable[np.ndarray], seconds: int) -> Path:
+def encode(path: Path, frames: Iterable[np.ndarray], seconds: int, size: tuple[int, int] = (WIDTH, HEIGHT)) -> Path:
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=RATE)
-        stream.codec_context.width, stream.codec_context.height = WIDTH, HEIGHT
+        stream.codec_context.width, stream.codec_context.height = size
         for frame in itertools.islice(frames, seconds * RATE):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

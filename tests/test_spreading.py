@@ -1,6 +1,7 @@
 """Several processes, devices and machines give what one gives."""
 
 import os
+import secrets
 import shutil
 import signal
 import tempfile
@@ -117,6 +118,7 @@ def test_on_a_ray_cluster_that_loses_a_worker(tmp_path, tiny, run, root):
     run(local, "index", "features", "caption")
     port, scratch, killed = free_port(), tempfile.mkdtemp(), []  # Ray's sockets need a short path
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # the first means loopback
+    variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
     options = f"--head --block --node-ip-address 127.0.0.1 --port {port} --num-cpus 2 --object-store-memory 100000000"
     options += f" --disable-usage-stats --include-dashboard false --temp-dir {scratch}"
     with (tmp_path / "ray.log").open("w") as log:
@@ -133,6 +135,8 @@ def test_on_a_ray_cluster_that_loses_a_worker(tmp_path, tiny, run, root):
         run(remote, "index")
         threading.Thread(target=kill_a_worker, daemon=True).start()
         printed = [remote.run("python", "-m", f"stages.{name}", **variables).stderr for name in ("features", "caption")]
+        sockets = [each for process in head.children(recursive=True) for each in process.net_connections()]
+        assert all(each.laddr.ip.endswith("127.0.0.1") for each in sockets if each.status == "LISTEN")
     finally:
         for process in [*head.children(recursive=True), head]:
             process.kill()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.datasets.benchmarks.frame_features import SUFFIXES, Orientation
+from pipeline_lib.datasets.benchmarks.frame_features import SUFFIXES, Orientation, read_frame_features
 from pipeline_lib.datasets.benchmarks.segmentation import SegmentationSet, find_layout, visible_files
 from pipeline_lib.datasets.catalog import Catalog, Take, View
 from pipeline_lib.datasets.index_files import read_index
@@ -70,13 +70,9 @@ class Source:
 
     def _of_feature_files(self, root: Path) -> Iterator[Activity]:
         files = SegmentationSet(root, self.mapping, self.background, self.frames_in, self.problems)
-        for each in files.activities():
-            recordings = [Recording(name, (Track(features),)) for name, features in each.features.items()]
-            yield Activity(each.name, recordings, each.truths, each.classes)
+        return map(Activity.of_files, files.activities())
 
     def _of_one_file(self) -> Iterator[Activity]:
-        from pipeline_lib.datasets.benchmarks.frame_features import read_frame_features
-
         if self.root.suffix.lower() not in SUFFIXES:
             yield from self._of_videos([self.root])
             return

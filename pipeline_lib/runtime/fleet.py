@@ -108,6 +108,9 @@ def _connect(address: str | None) -> Any:
     variables = {"PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}  # noqa: PTH100
     try:
         ray.init(address, runtime_env={"env_vars": variables}, logging_level="ERROR")
+    except ray.exceptions.RayError as error:
+        cause = f"the cluster at {address} turns this client away ({type(error).__name__})"
+        raise InputError("machine.cluster", cause, "Set RAY_AUTH_MODE and RAY_AUTH_TOKEN as it has them.") from error
     except (ConnectionError, ValueError) as error:
         remedy = "Start one with `ray start --head`, or set it to null."
         raise InputError("machine.cluster", f"no Ray cluster answers at {address}", remedy) from error

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from pipeline_lib.datasets.benchmarks.segmentation import LoadedActivity
 from pipeline_lib.datasets.catalog import Catalog, Take
 from pipeline_lib.subactions.recordings import BACKGROUND, Recording, Track
 from pipeline_lib.training.corpus import Corpus, load_corpus
@@ -29,6 +30,11 @@ class Activity:
 
     classes: list[str]
     frames_per_second: float | None = None
+
+    @classmethod
+    def of_files(cls, loaded: LoadedActivity) -> "Activity":
+        recordings = [Recording(name, (Track(features),)) for name, features in loaded.features.items()]
+        return cls(loaded.name, recordings, loaded.truths, loaded.classes)
 
     @property
     def labelled_steps(self) -> int:

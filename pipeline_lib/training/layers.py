@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-_ROWS_FOR_STATISTICS = 100_000
+_VALUES_FOR_STATISTICS = 2**24
 
 
 class Standardizer(nn.Module):
@@ -21,7 +21,7 @@ class Standardizer(nn.Module):
         self.register_buffer("spread", torch.ones(dim))
 
     def measure(self, features: np.ndarray) -> None:
-        sample = torch.from_numpy(features[:: max(1, len(features) // _ROWS_FOR_STATISTICS)]).float()
+        sample = torch.from_numpy(features[:: max(1, features.size // _VALUES_FOR_STATISTICS)]).float()
         spread = sample.std(dim=0, correction=0)
         self.mean.copy_(sample.mean(dim=0))
         self.spread.copy_(spread + 0.01 * spread.mean() + 1e-6)  # a dead channel must not blow up noise

@@ -1,0 +1,197 @@
+"""Training in examples a second, at the papers' sizes: ours, against a plain eager loop that loads files per example.
+
+Both run the same model on the same batches, and their first losses must agree.
+"""
+
+import functools
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks import corpora
+from pipeline_lib.api.defaults import Defaults, load_preset, overlay
+from pipeline_lib.datasets.catalog import View
+from pipeline_lib.distillation.grounding.model import Grounder, GrounderShape
+from pipeline_lib.distillation.grounding.objective import GroundingObjective
+from pipeline_lib.distillation.grounding.settings import GroundingSettings
+from pipeline_lib.distillation.recognition import training as recognition
+from pipeline_lib.distillation.recognition.clips import feature_reader, step_clips
+from pipeline_lib.distillation.recognition.model import Recognizer
+from pipeline_lib.distillation.recognition.pretraining import new_clip_encoder
+from pipeline_lib.distillation.recognition.settings import PretrainingSettings
+from pipeline_lib.distillation.settings import CurriculumSettings
+from pipeline_lib.prism.clips import ClipSet
+from pipeline_lib.prism.model import Prism
+from pipeline_lib.prism.networks import PrismShape
+from pipeline_lib.prism.objective import Learner, PrismObjective
+from pipeline_lib.prism.settings import PrismSettings
+from pipeline_lib.runtime.devices import choose_device
+from pipeline_lib.storage.shards import open_shard, write_shard
+from pipeline_lib.subactions.frame_models import FrameObjective
+from pipeline_lib.subactions.recordings import Recording, Track, standardized
+from pipeline_lib.subactions.settings import SubactionSettings
+from pipeline_lib.subactions.ude import UdeNetwork
+from pipeline_lib.training.corpus import Corpus
+from pipeline_lib.training.graphs import GraphUpdater, can_capture
+from pipeline_lib.training.objective import Step
+from pipeline_lib.training.updating import Updater
+
+DEVICE, TAKES, SECONDS = choose_device("auto"), 4, 300
+WARM_UP, TIMED_SECONDS, MOST_STEPS = 8 if DEVICE.type == "cuda" else 1, 6, 10_000
+
+
+@dataclass
+class Stopwatch:
+    seconds: float = 0.0
+
+    def around(self, owner: Any, *names: str) -> None:
+        for name in names:
+            setattr(owner, name, functools.partial(self._timed, getattr(owner, name)))
+
+    def _timed(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        started = time.perf_counter()
+        result = method(*arguments, **options)
+        self.seconds += time.perf_counter() - started
+        return result
+
+
+Case = tuple[torch.nn.Module, Any, int]
+"""A model, its objective and its batch size."""
+
+
+def from_files(corpus: Corpus, rows: np.ndarray) -> np.ndarray:
+    """(batch, ...) rows, by opening for each example the files that it needs."""
+    examples = np.zeros((*rows.shape, corpus.features.shape[1]), np.float16)
+    for example, own in zip(examples, rows.clip(min=0), strict=True):
+        for shard in np.unique(own // SECONDS):
+            example[own // SECONDS == shard] = np.load(corpus.shards[shard])["features"][
+                own[own // SECONDS == shard] % SECONDS
+            ]
+    return examples
+
+
+def grounding(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> Case:
+    settings, dim = params.section("grounding", GroundingSettings), corpus.features.shape[1]
+    shape = GrounderShape(
+        video_dim=dim, text_dim=dim, chunk_seconds=64, shared_space=True, known_steps=0, distillation_head="mlp"
+    )
+    model, text = Grounder(shape, settings.regression).to(DEVICE), torch.randn(corpora.LABELS, dim).numpy()
+    curriculum = params.section("curriculum", CurriculumSettings)
+    objective: Any = GroundingObjective(model, corpus, text, settings.windows, settings.regression, curriculum)
+    if loading:
+        loading.around(objective, "draw", "_gather")
+        objective._chooser = SimpleNamespace(
+            **{name: getattr(objective._chooser, name) for name in ("plan", "resolve", "settings")}
+        )
+        loading.around(objective._chooser, "resolve")
+    else:
+        objective._gather = lambda rows: torch.from_numpy(from_files(corpus, rows.cpu().numpy())).to(DEVICE)
+    return model, objective, settings.regression.training.batch_size
+
+
+def classifying(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> Case:
+    encoder = new_clip_encoder(corpus, params.section("pretraining", PretrainingSettings))
+    model = Recognizer(encoder, list(map(str, range(corpora.LABELS))), {}).to(DEVICE)
+    read = feature_reader(corpus) if loading else functools.partial(from_files, corpus)
+    objective = recognition._Classification(model, corpus, *step_clips(corpus, exo_only=False), read)
+    if loading:
+        loading.around(objective, "read")
+    return model, objective, 128
+
+
+def prism(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> Case:
+    """Clips of 9 s at four frames a second. The text encoder is left out: its vectors are random."""
+    settings, path = params.section("prism", PrismSettings), corpus.shards[0].with_name("patches.npz")
+    shape = PrismShape(cells=settings.patches.cells, token_dim=1152, text_dim=1024, longest_frames=128)
+    write_shard(path, np.random.default_rng(0).normal(size=(4 * SECONDS, shape.cells * shape.token_dim)))
+    source: Any = SimpleNamespace(frames_per_second=4, keep=lambda views: [path] * len(views))
+    source.open = lambda path: open_shard(path).reshape(-1, shape.cells, shape.token_dim)
+    view = View(take="0", camera="a", is_ego=False, path="")
+    spans = [
+        {"start_seconds": at, "end_seconds": at + 9, "invariant": str(at), "variant": str(at)} for at in range(100)
+    ]
+    clips: Any = ClipSet([(view, span) for span in spans], source, settings.clips)
+    composer: Any = SimpleNamespace(prepare=lambda pairs: None)
+    composer.embed = lambda pairs: (range(len(pairs)), np.random.default_rng(0).random((len(pairs), 1024), np.float32))
+    learner = Learner(Prism(shape, settings.network, {}).to(DEVICE))
+    if loading:
+        loading.around(clips, "draw", "read")
+    else:
+        clips._open = lambda path: np.load(path)["features"].reshape(-1, shape.cells, shape.token_dim)
+    return learner, PrismObjective(learner, clips, composer, settings, 1000, 0), settings.training.batch_size
+
+
+def ude(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> Case:
+    class RowsOnDisk:
+        def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+            return np.stack([np.load(path, mmap_mode="r")[row] for row in rows])
+
+    settings, path = (
+        replace(params.section("subactions", SubactionSettings).ude, dim=1024),
+        corpus.shards[0].with_name("frames.npy"),
+    )
+    np.save(path, standardized(corpus.features[:, :1024]))
+    network = UdeNetwork(1024, 8, settings).to(DEVICE)
+    objective: Any = FrameObjective(
+        [Recording("0", (Track(corpus.features[:, :1024]),))], network.terms, settings, DEVICE
+    )
+    if not loading:
+        objective._features = RowsOnDisk()
+    return network, objective, settings.training.batch_size
+
+
+def measure(build: Callable[[Stopwatch | None], Case], loading: Stopwatch | None) -> tuple[float, float, float]:
+    """Examples a second, the first loss, and the share of the time that went to loading and sampling."""
+    torch.manual_seed(0)
+    model, objective, batch_size = build(loading)
+    captured = getattr(objective, "can_be_captured", False) and can_capture(DEVICE)
+    updater = (GraphUpdater if captured else Updater)(model, objective, 0.01)
+    optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], 1e-5)
+
+    def update(number: int) -> torch.Tensor:
+        step = Step(number, MOST_STEPS, batch_size, 0)
+        if loading:
+            return updater.update([step], 1e-5)["loss"]
+        loss = sum(objective.weights.get(key, 1.0) * term for key, term in objective.losses(step).items())
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        return loss.detach().cpu()
+
+    first, *_ = (update(number).item() for number in range(WARM_UP))
+    started, count, before = time.perf_counter(), 0, loading.seconds if loading else 0
+    while count < 3 or (time.perf_counter() - started < TIMED_SECONDS and count < 900):
+        last, count = update(WARM_UP + count), count + 1
+    assert np.isfinite(last.item())
+    spent = time.perf_counter() - started
+    return count * batch_size / spent, first, ((loading.seconds if loading else 0) - before) / spent
+
+
+if __name__ == "__main__":
+    demo, paper = Defaults(), Defaults()
+    overlay(paper._params, load_preset("egoexo4d"))
+    for name, case, params, dim in [
+        ("grounding, distilled", grounding, paper, 4096),
+        ("grounding, distilled, at the demo's size", grounding, demo, 32),
+        ("recognition", classifying, paper, 4096),
+        ("PRISM", prism, paper, 8),
+        ("UDE", ude, paper, 1024),
+    ]:
+        with tempfile.TemporaryDirectory() as scratch:
+            corpora.write_corpus(Path(scratch), TAKES, SECONDS, dim)
+            build = functools.partial(case, params, corpora.read_corpus(Path(scratch), TAKES, SECONDS))
+            (rate, loss, share), (plain_rate, plain_loss, _) = measure(build, Stopwatch()), measure(build, None)
+        np.testing.assert_allclose(loss, plain_loss, rtol=0.05 if DEVICE.type == "cuda" else 1e-4)
+        loading = f"; {share:.1%} of our step loads and samples" if share else ""
+        print(
+            f"{name}: {rate:.1f} examples a second, plain {plain_rate:.1f} ({rate / plain_rate:.2f} times){loading}",
+            flush=True,
+        )
