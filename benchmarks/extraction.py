@@ -30,7 +30,7 @@ from pipeline_lib.runtime.workers import run_in_workers
 from pipeline_lib.storage.shards import open_shard
 
 ON_GPU, CORES, SIDE, CLIP_SECONDS = torch.cuda.is_available(), usable_cores(), 224, 10
-BATCH, REPEATS = (256, 1) if ON_GPU else (16, 3)
+BATCH, REPEATS = (256, 1) if ON_GPU else (16, 2)
 EGO_EXO4D_HOURS = 1286
 
 Reader = Callable[[Path], np.ndarray]
