@@ -159,7 +159,7 @@ def measure(build: Callable[[Stopwatch | None], Case], loading: Stopwatch | None
         step = Step(number, MOST_STEPS, batch_size, 0)
         if loading:
             return updater.update([step], 1e-5)["loss"]
-        loss = sum(objective.weights.get(key, 1.0) * term for key, term in objective.losses(step).items())
+        loss: Any = sum(objective.weights.get(key, 1.0) * term for key, term in objective.losses(step).items())
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

@@ -117,6 +117,8 @@ def test_labels_as_spans(tmp_path, text):
         ("features/P01_cam01_P03_tea.txt", "1 2\n3 nan", "row 2 holds NaN"),
         ("features/P01_cam01_P03_tea.txt", "1 2\n3 4", "the other files have 12 values a frame"),
         ("groundTruth/P01_cam01_P03_tea", "a\na\n\nb", "line 3 is empty"),
+        ("features/P01_cam01_P03_tea.txt", "#N/A,2\n3,4", "not rows of numbers"),
+        ("mapping.txt", "\n", "holds no id"),
         ("mapping.txt", "0 a\nb", "line 2 is 'b'"),
     ],
 )

@@ -45,7 +45,7 @@ def test_stretching_moves_spans_with_the_features(tmp_path):
     windows = cut_windows(corpus, *np.array([[0], [0], [10], [8]]), speed=np.array([2.0]))
     assert corpus.features[windows.rows[0], 1].tolist() == [11, 13, 15, 17, 19, 21, 23, 25]
     assert windows.spans.tolist() == [[[2, 6]]]
-    assert windows.inside_steps()[0, 0].nonzero()[0].tolist() == [2, 3, 4, 5]
+    assert windows.inside_steps[0, 0].nonzero()[0].tolist() == [2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("seconds", [9, 200])
@@ -55,7 +55,7 @@ def test_random_windows_keep_their_labels_true(tmp_path, seconds):
     windows = WindowSampler(corpus, WINDOWS).draw(300, np.random.default_rng(0))
     assert (windows.rows[windows.valid] >= 0).all() and windows.lengths.max() <= 64
     assert len(set(windows.lengths)) > 3 and (windows.labels[:, 0] >= 0).mean() > 0.97
-    for index, query, second in np.argwhere(windows.inside_steps()):
+    for index, query, second in np.argwhere(windows.inside_steps):
         start, end, _ = spans[windows.labels[index, query]]
         assert start <= windows.moments[index, second] < end
 

@@ -66,12 +66,13 @@ def cut(
 
 
 def choose_views(rankings: pl.DataFrame, views: list[View], hold_seconds: float) -> np.ndarray:
-    """A position in `views` for each second: the path with the least sum of ranks, where each cut has a price."""
+    """A position in `views` for each second: the path that is longest on the best view, where each cut has a price."""
     places = {view.camera: place for place, view in enumerate(views)}
-    costs = np.full((rankings["second"].to_numpy().max() + 1, len(views)), 1e6)
+    costs = np.full((rankings["second"].to_numpy().max() + 1, len(views)), 1e7)
     for second, camera, rank, is_ego in rankings.select("second", "camera", "rank", "is_ego").iter_rows():
-        costs[second, places[camera]] = 1e3 if is_ego else rank
-    totals = costs.copy()
+        costs[second, places[camera]] = 1e4 if is_ego else rank
+    behind = costs - costs.min(axis=1, keepdims=True)
+    totals = np.where(behind > 0, 1 + behind / 100, 0)  # what counts is being the best; the rank only breaks ties
     for second in range(1, len(costs)):
         totals[second] += np.minimum(totals[second - 1], totals[second - 1].min() + hold_seconds / 2)
     chosen = [int(totals[-1].argmin())]

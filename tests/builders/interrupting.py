@@ -16,7 +16,13 @@ def interrupt(workspace, command, condition, sign, random, *, whole_group):
     """Soon after the condition holds, signals the stage alone, or everything as a terminal or Slurm does."""
     with (workspace.folder.parent / "interrupted.log").open("w") as log:
         process = psutil.Popen(
-            command, cwd=workspace.folder, env=environment(), stdout=log, stderr=log, start_new_session=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+            command,
+            cwd=workspace.folder,
+            env=environment(),
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     wait_for(lambda: condition() or process.poll() is not None)
     time.sleep(random.uniform(0, 0.05))

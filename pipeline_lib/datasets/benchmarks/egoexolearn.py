@@ -81,4 +81,6 @@ def read_skill_pairs(path: Path) -> list[tuple[Span, Span]]:
         elif clips:
             remedy = "Write two ids like <action>_<video>_<first frame>_<last frame>."
             raise InputError(path, f"line {number} is not a pair of clips", remedy)
+    if not pairs:
+        raise InputError(path, "it holds no pair of clips", "Download it again.")
     return pairs

@@ -74,8 +74,8 @@ def _from_text(path: Path) -> np.ndarray:
         text = text.replace(",", ".")  # decimal commas
     for mark in ',;"':
         text = text.replace(mark, " ") if mark in head else text
-    try:
-        return np.loadtxt(io.StringIO(text.replace("\N{MINUS SIGN}", "-")), np.float32, ndmin=2)
+    try:  # with comments, a row that starts with a spreadsheet's #N/A would vanish
+        return np.loadtxt(io.StringIO(text.replace("\N{MINUS SIGN}", "-")), np.float32, comments=None, ndmin=2)
     except ValueError as error:
         cause = f"it is not rows of numbers of one length ({str(error).partition(';')[0]})"
         raise InputError(path, cause, "Give each frame one line of numbers, with no header.") from error

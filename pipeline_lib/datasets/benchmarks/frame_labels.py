@@ -26,6 +26,8 @@ def read_mapping(path: Path) -> dict[str, int]:
             raise InputError(path, f"line {number} is {line[:40]!r}, not an id and a name", "Write it like `3 stir`.")
         if ids.setdefault(name := _bare(entry[2]), int(entry[1])) != int(entry[1]):
             raise InputError(path, f"line {number} gives {name!r} a second id", "Keep one of the two lines.")
+    if not ids:
+        raise InputError(path, "it holds no id and no name", "Copy it again, or remove it.")
     return ids
 
 

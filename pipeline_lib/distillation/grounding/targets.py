@@ -38,7 +38,7 @@ class TargetChooser:
         plan = {"rows": windows.rows, "valid": windows.valid, "labels": windows.labels}
         plan["views"] = np.stack([row_at(positive), row_at(negative)], axis=2)
         if settings.time_negative:
-            plan |= {"inside": windows.inside_steps(), "own": windows.inside_namesakes()}
+            plan |= {"inside": windows.inside_steps, "own": windows.inside_namesakes()}
             if not self.shared_space:
                 plan["likeness"] = random.random((*moments.shape, windows.labels.shape[1])).astype(np.float32)
             elif settings.step_chosen_by == "ego":

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -56,6 +57,7 @@ class Windows:
         """`labels`, with -1 for each repeat of a name."""
         return np.where(self.first_namesakes() == np.arange(self.labels.shape[1]), self.labels, -1)
 
+    @cached_property
     def inside_steps(self) -> np.ndarray:
         """(batch, queries, seconds): whether a second's instant lies in a query's span."""
         instants = np.arange(self.valid.shape[1]) + 0.5
@@ -64,7 +66,7 @@ class Windows:
     def inside_namesakes(self) -> np.ndarray:
         """The same for any step of the query's name, since a step may happen twice."""
         same_name = self.labels[:, :, None] == self.labels[:, None]
-        return same_name.astype(np.float32) @ self.inside_steps().astype(np.float32) > 0
+        return same_name.astype(np.float32) @ self.inside_steps.astype(np.float32) > 0
 
 
 def cut_windows(
