@@ -3,7 +3,6 @@
 format_version: 2
 
 seed: 0 # of all training
-input: features # of grounding, recognition and sub-actions: features, or prism for its view-invariant stream
 
 # DVC does not track this section: changing it re-runs nothing.
 machine:
@@ -97,6 +96,8 @@ caption:
 text:
   encoder: sentence-transformers/all-MiniLM-L6-v2 # for captions and step names
   max_tokens: 128
+
+input: features # of grounding, recognition and sub-actions: features, or prism for its view-invariant stream
 
 models: # switch off those that you do not need
   grounding:
