@@ -20,7 +20,6 @@ from torch.utils.data import DataLoader
 
 from benchmarks import footage
 from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.api.embedding import own_output
 from pipeline_lib.features.extraction import Extracted, Extractor, Order
 from pipeline_lib.features.frames import DecodeJob, decode
 from pipeline_lib.features.settings import FeatureSettings
@@ -117,7 +116,7 @@ if __name__ == "__main__":
     options, defaults = parser.parse_args(), Defaults()
     with tempfile.TemporaryDirectory() as scratch:
         save_for_hf(timm.create_model(options.model), Path(scratch, "model"), safe_serialization=True)  # random weights
-        settings = replace(own_output(defaults.section("features", FeatureSettings)), size=(SIDE, SIDE))
+        settings = defaults.section("features", FeatureSettings, size=(SIDE, SIDE), layers=[-1], pooling="output")
         machine = replace(defaults.machine(), batch_size=BATCH)
         extractor = Extractor(locate_model("model", Path(scratch)), settings, machine)
         for size, turns in [((footage.WIDTH, footage.HEIGHT), 30 if ON_GPU else 6), ((1920, 1080), 6 if ON_GPU else 3)]:

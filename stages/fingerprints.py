@@ -25,9 +25,15 @@ def fingerprint(stage: str) -> dict[str, str]:
     while waiting:
         module = waiting.pop()
         if module not in found and (source := _source(module)) is not None:
-            found[module] = hashlib.sha256(source).hexdigest()[:16]
+            found[module] = hashlib.sha256(source + _page_files(module)).hexdigest()[:16]
             waiting += [module.rpartition(".")[0], *imported_names(source)]
     return dict(sorted(found.items()))
+
+
+def _page_files(module: str) -> bytes:
+    """The templates, styles and scripts that lie in a package."""
+    paths = sorted(_SOURCE_ROOT.joinpath(*module.split(".")).glob("*.*"))
+    return b"".join(path.read_bytes() for path in paths if path.suffix in (".html", ".css", ".js"))
 
 
 @functools.cache

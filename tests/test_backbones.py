@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from pipeline_lib.features.extraction import Extractor, Order
+from pipeline_lib.features.settings import PatchSettings
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.storage.shards import open_shard
@@ -79,6 +80,18 @@ def test_image_models_give_what_their_library_gives(tiny, video, name):
 def test_any_layers_at_a_wide_size(tiny, name):
     dims = [extractor(tiny(name), size=(96, 64), layers=layers, pooling="max").dim for layers in [(0,), (-1,), (0, -1)]]
     assert dims[0] + dims[1] == dims[2] == extractor(tiny(name), layers=(0, -1), pooling="foreground").dim / 2
+
+
+@pytest.mark.parametrize("name", IMAGE_MODELS)
+def test_the_same_pass_gives_patch_tokens_without_class_tokens(tiny, video, name):
+    own = extractor(tiny(name))
+    [positions] = {
+        layer.shape[2] for layer in own.encode([np.zeros((1, *own.framing.size[::-1], 3), np.uint8)]).patches
+    }
+    assert positions > 1 and round(positions**0.5) ** 2 == positions
+    [(_, outcome)] = own.extract([Order(video, PatchSettings(grid=(2, 2), foreground=False, keep="all"))])
+    outcome.patches.save(video.with_suffix(".npz"))
+    assert open_shard(video.with_suffix(".npz")).shape == (3, 4 * own.patch_channels)
 
 
 @pytest.mark.parametrize("name", ["videomae", "timesformer", "vjepa2"])

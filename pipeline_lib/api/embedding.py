@@ -1,5 +1,6 @@
 """`crossview embed`: a vector for each second of videos that belong to no data set."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -25,6 +26,8 @@ from pipeline_lib.runtime.progress import log
 from pipeline_lib.storage.shards import write_shard
 from pipeline_lib.storage.store import Store
 from pipeline_lib.training.model_folder import read_description
+
+_VIDEOS_PER_WORKER = 16  # between writes, so that an interrupted run leaves most of its files
 
 Embedder = tuple[VideoReader, Callable[[np.ndarray], np.ndarray]]
 """What reads the videos, and what then turns one's rows into its vectors."""
@@ -92,7 +95,9 @@ def by_model(folder: Path, stream: str, machine: MachineSettings, store: Store, 
 def embed_videos(videos: list[Path], out: Path, embedder: Embedder) -> pl.DataFrame:
     """One row for each video: where its file went, or nulls if it cannot be read."""
     (reader, finish), names, rows = embedder, output_names(videos), list[tuple]()
-    for path, view in reader.prepare(list(names)).items():
+    paths, count = list(names), _VIDEOS_PER_WORKER * reader.machine.worker_count
+    groups = (reader.prepare(paths[start : start + count]).items() for start in range(0, len(paths), count))
+    for path, view in itertools.chain.from_iterable(groups):
         if isinstance(view, InputError):
             log.error("%s", view)
             rows.append((str(path), None, None, None))

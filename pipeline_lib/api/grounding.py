@@ -21,7 +21,8 @@ def ground(
     video: Path | str, texts: Sequence[str] | str, model: Path | str, *, ego: bool = False, device: str | None = None
 ) -> pl.DataFrame:
     """Any number of spans for each text, in order of time. `model` is a dense grounding model's folder."""
-    folder, machine, seconds = Path(model), Defaults().machine(device), loose_view(Path(video)).seconds
+    folder, machine = Path(model), Defaults().machine(device)
+    seconds = loose_view(Path(video), machine).seconds
     texts = list(dict.fromkeys([texts] if isinstance(texts, str) else texts))
     if not texts or not all(text.strip() for text in texts):
         raise InputError("texts", "there is nothing to look for in an empty one", "Name each step in a few words.")

@@ -25,7 +25,7 @@ def recognize(
 ) -> pl.DataFrame:
     """The likeliest of the model's steps for the whole video, or for a part of it."""
     path, folder, machine = Path(video), Path(model), Defaults().machine(device)
-    start, end = span_within(loose_view(path), start_seconds, end_seconds)
+    start, end = span_within(loose_view(path, machine), start_seconds, end_seconds)
     recognizer = Recognizer.load(folder).to(choose_device(machine.device))
     encoder = recognizer.encoder
     seconds = (start + (np.arange(encoder.frames) + 0.5) / encoder.frames * (end - start)).astype(int)

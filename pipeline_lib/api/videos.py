@@ -23,9 +23,10 @@ from pipeline_lib.runtime.hub import same_model
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import log
 from pipeline_lib.runtime.sections import parse_section
+from pipeline_lib.runtime.workers import Failed, run_in_workers
 from pipeline_lib.storage.shards import open_shard
 from pipeline_lib.storage.store import Store
-from pipeline_lib.video.probe import estimate_seconds
+from pipeline_lib.video.probe import length_of
 
 
 @contextmanager
@@ -34,9 +35,26 @@ def scratch_store() -> Iterator[Store]:
         yield Store(Path(folder))
 
 
-def loose_view(path: Path) -> View:
-    seconds = estimate_seconds(path)
-    return View(take=path.stem, camera="", is_ego=False, path=str(path), seconds=seconds, digest=quick_digest(path))
+def loose_views(paths: Sequence[Path], machine: MachineSettings) -> dict[Path, View | InputError]:
+    """Headers are read in workers, where a file that hangs or crashes the decoder costs only itself."""
+    found: dict[int, View | InputError] = {}
+    for index, item in run_in_workers(
+        length_of, paths, workers=machine.worker_count, stall_seconds=machine.stall_seconds
+    ):
+        path = paths[index]
+        if isinstance(item, Failed):
+            found[index] = InputError(path, item.cause, item.remedy)
+        elif isinstance(item, float):
+            found[index] = View(
+                take=path.stem, camera="", is_ego=False, path=str(path), seconds=item, digest=quick_digest(path)
+            )
+    return {path: found[index] for index, path in enumerate(paths)}
+
+
+def loose_view(path: Path, machine: MachineSettings) -> View:
+    if isinstance(view := loose_views([path], machine)[path], InputError):
+        raise view
+    return view
 
 
 def span_within(view: View, start: float | None, end: float | None) -> tuple[float, float]:
@@ -76,12 +94,7 @@ class VideoReader:
 
     def prepare(self, paths: Sequence[Path]) -> dict[Path, View | InputError]:
         """Decodes each video once. One that cannot be read costs only itself."""
-        found: dict[Path, View | InputError] = {}
-        for path in paths:
-            try:
-                found[path] = loose_view(path)
-            except InputError as error:
-                found[path] = error
+        found = loose_views(paths, self.machine)
         views, shelf = {path: view for path, view in found.items() if isinstance(view, View)}, self.shelf
         patches = self._tokens.settings if self.prism and shelf.gives_patches else None
         missing = {

@@ -1,7 +1,7 @@
 """Making the shards that the store lacks, from video or from ready-made files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -41,7 +41,7 @@ def make_shards(shelf: Shelf, wanted: Sequence[Wanted], machine: MachineSettings
             return dict(_resample(shelf, wanted, advance))
         # The longest first, so that no decoder is left alone with one at the end.
         longest_first = sorted(wanted, key=lambda each: -each.view.seconds)
-        return dict(spread(_Extraction(shelf), longest_first, machine, advance))
+        return dict(spread(_Extraction(replace(shelf, root=shelf.root.absolute())), longest_first, machine, advance))
 
 
 @dataclass

@@ -11,6 +11,7 @@ import numpy as np
 from pipeline_lib.datasets.catalog import View
 from pipeline_lib.features.tokens import TokenSource
 from pipeline_lib.prism.settings import ClipSettings
+from pipeline_lib.training.ranks import first_alone
 
 _OPEN_SHARDS = 512  # each map holds a file open
 _FRAMES_FOR_STATISTICS = 4096
@@ -48,7 +49,8 @@ class ClipSet:
     def __init__(self, captioned: Sequence[tuple[View, dict[str, Any]]], source: TokenSource, settings: ClipSettings):
         self._settings, rate = settings, source.frames_per_second
         self._open = functools.lru_cache(_OPEN_SHARDS)(source.open)
-        self._shards = source.keep([view for view, _ in captioned])
+        with first_alone():
+            self._shards = source.keep([view for view, _ in captioned])
         self.longest_frames = round(settings.longest_seconds * rate)
         self.invariant, self.variant = ([row[kind] for _, row in captioned] for kind in ("invariant", "variant"))
         runs = [

@@ -10,6 +10,7 @@ import torch
 from pipeline_lib.language.composing import Composer, Pair
 from pipeline_lib.prism.clips import ClipSet, Crops
 from pipeline_lib.runtime.devices import upload
+from pipeline_lib.training.ranks import first_alone
 
 _PAIRS_AT_ONCE = 16_384
 
@@ -34,7 +35,8 @@ class Targets:
         self._crossed, self._block = crossed, _Block(-1, {}, torch.empty(0))
         few = len(set(clips.invariant)) * len(set(clips.variant)) <= _PAIRS_AT_ONCE
         self._block_size = batches if few else max(1, _PAIRS_AT_ONCE // len(self.pairs(draw(0))[0]))
-        composer.prepare(self._texts_of(range(batches)))
+        with first_alone():
+            composer.prepare(self._texts_of(range(batches)))
 
     def pairs(self, crops: Crops) -> tuple[np.ndarray, np.ndarray]:
         """Positions in the batch of each pair's first and second clip: all B x B, or each clip with itself."""

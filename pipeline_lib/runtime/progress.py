@@ -33,11 +33,12 @@ def progress(description: str, total: float) -> Iterator[Advance]:
 
 
 def _in_lines(description: str, total: float) -> Advance:
-    started = said = time.monotonic()
-    done = 0.0
+    started = said = done = 0.0
 
     def advance(amount: float) -> None:
-        nonlocal said, done
+        nonlocal started, said, done
+        if not done:  # the time before this went to loading a model
+            started = said = time.monotonic()
         done += amount
         if (now := time.monotonic()) > said + _QUIET_SECONDS and 0 < done < total:
             said, minutes_left = now, (now - started) * (total / done - 1) / 60

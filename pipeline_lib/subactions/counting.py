@@ -11,7 +11,7 @@ from pipeline_lib.subactions.search import Search
 _MOST_STEPS = 24
 _VIDEOS = 16
 _ROUNDS = 3
-_PRICE = 0.55  # of a step, as a share of what one is worth at best
+_PRICE = 0.5  # of a step, as a share of what one is worth at best
 
 
 def estimate_steps(recordings: list[Recording], seed: int) -> int:
@@ -27,4 +27,8 @@ def estimate_steps(recordings: list[Recording], seed: int) -> int:
         search = Search(fitter, steps)
         ends = [search.refine(search.even(), "ordered", _ROUNDS), search.refine(search.clustered(seed), "free", 1)]
         worths.append(sum(np.square(fitter.recurrence(end, steps).clip(min=0)).sum() for end in ends))
-    return int(counts[np.argmax(worths - _PRICE * (worths / counts)[1:].max() * counts)])
+    merits = worths - _PRICE * (worths / counts)[1:].max() * counts
+    # With faint steps the curve is ragged, and its highest point a matter of luck: all that come near it count.
+    raggedness = np.median(np.abs(np.diff(worths, 2))) if len(worths) > 2 else 0
+    weights = np.exp((merits - merits.max()) / (raggedness + 1e-6))
+    return round(np.exp(np.average(np.log(counts), weights=weights)))

@@ -40,6 +40,10 @@ class UdeSettings(FrameModelSettings):
     skips: bool
     viterbi: bool
 
+    def __post_init__(self) -> None:
+        if self.training.batch_size < 2:
+            raise ValueError("training.batch_size must be 2 or more, as attention is standardized over the batch")
+
 
 @dataclass(frozen=True, kw_only=True)
 class SubactionSettings:

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 
 from pipeline_lib.runtime.errors import InputError
@@ -15,6 +16,7 @@ from pipeline_lib.runtime.machine import MachineSettings, usable_cores
 from pipeline_lib.runtime.progress import log
 
 _MEETING_PLACE = "CROSSVIEW_RENDEZVOUS"
+_PATIENCE = timedelta(days=7)  # the first rank may compose texts for long. One that dies ends the rest at once
 
 
 def rank() -> int | None:
@@ -62,7 +64,7 @@ def joined(machine: MachineSettings) -> Iterator[str]:
     if on_gpu := device.startswith("cuda"):
         torch.cuda.set_device(device)
     place, count = os.environ[_MEETING_PLACE], int(os.environ["WORLD_SIZE"])
-    torch.distributed.init_process_group("nccl" if on_gpu else "gloo", place, world_size=count, rank=own)
+    torch.distributed.init_process_group("nccl" if on_gpu else "gloo", place, _PATIENCE, count, own)
     try:
         yield device
     finally:

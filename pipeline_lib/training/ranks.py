@@ -4,7 +4,8 @@ Outputs are gathered before any loss is taken. So a contrastive loss sees the wh
 as in one process, and the gradients are one process's too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -57,6 +58,16 @@ def average_gradients(parameters: Sequence[torch.Tensor]) -> None:
         distributed.all_reduce(flat)
         for gradient, total in zip(gradients, flat.split([each.numel() for each in gradients]), strict=True):
             gradient.copy_(total.view(gradient.shape) / count())
+
+
+@contextmanager
+def first_alone() -> Iterator[None]:
+    """For work that fills the store: the other ranks wait, and then find it done."""
+    if own():
+        distributed.barrier()
+    yield
+    if count() > 1 and not own():
+        distributed.barrier()
 
 
 def from_each(value: Any) -> list[Any]:

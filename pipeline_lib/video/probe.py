@@ -1,5 +1,6 @@
 """A video's length, without decoding it."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from av.container import InputContainer
@@ -15,6 +16,11 @@ def estimate_seconds(path: Path) -> float:
         seconds = _confirmed_header_seconds(stream) or _scanned_seconds(path, container, stream)
     refuse_too_long(path, seconds)
     return seconds
+
+
+def length_of(path: Path) -> Iterator[float]:
+    """`estimate_seconds`, as a worker's job."""
+    yield estimate_seconds(path)
 
 
 def whole_frame_rate(path: Path) -> int:

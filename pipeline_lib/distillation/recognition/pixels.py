@@ -38,7 +38,7 @@ class PixelSource:
         paths = [
             self.store.path("frames", key_of(view.digest, side, code_version(*SAMPLING_CODE)), ".npy") for view in views
         ]
-        self._decode({path: view for path, view in zip(paths, views, strict=True) if not path.exists()}, side)
+        self._decode({path: view for path, view in zip(paths, views, strict=True) if not _is_whole(path)}, side)
         first_rows = np.cumsum([0, *(len(open_shard(shard)) for shard in corpus.shards)])
 
         def read(rows: np.ndarray) -> np.ndarray:
@@ -74,3 +74,12 @@ class PixelSource:
                     with self.store.adding(paths[index]) as partial, partial.open("wb") as file:
                         np.save(file, np.concatenate(stacks.pop(index)))
                     advance(1)
+
+
+def _is_whole(path: Path) -> bool:
+    """One that was cut short is removed, so that it is made again."""
+    try:
+        np.load(path, mmap_mode="r")
+    except (FileNotFoundError, EOFError, ValueError):
+        path.unlink(missing_ok=True)
+    return path.exists()
