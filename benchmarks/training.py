@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from benchmarks import corpora
-from pipeline_lib.api.defaults import Defaults, load_preset, overlay
+from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.datasets.catalog import View
 from pipeline_lib.distillation.grounding.model import Grounder, GrounderShape
 from pipeline_lib.distillation.grounding.objective import GroundingObjective
@@ -176,8 +176,7 @@ def measure(build: Callable[[Stopwatch | None], Case], loading: Stopwatch | None
 
 
 if __name__ == "__main__":
-    demo, paper = Defaults(), Defaults()
-    overlay(paper._params, load_preset("egoexo4d"))
+    demo, paper = Defaults(), Defaults(preset="egoexo4d")
     for name, case, params, dim in [
         ("grounding, distilled", grounding, paper, 4096),
         ("grounding, distilled, at the demo's size", grounding, demo, 32),

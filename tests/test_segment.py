@@ -48,6 +48,13 @@ def from_a_mac_archive(root):
     (root / "fixed_order/features/._P00_cam01_P03_tea.txt").write_bytes(b"\0\5")
 
 
+def linked(root):
+    (root / "features").rename(root.with_name("elsewhere"))
+    (root / "features").mkdir()
+    (root / "features/tea").symlink_to(root.with_name("elsewhere"))
+    (root / "features/loop").symlink_to(root / "features")
+
+
 def with_ids(root):
     (root / "mapping.txt").write_text("".join(f"{n + 10} step{n}\r\n" for n in range(9)))
     rewrite("groundTruth/P01*", lambda text: text.replace("step", "1").encode())(root)
@@ -58,6 +65,7 @@ def with_ids(root):
     [
         supervised,
         from_a_mac_archive,
+        linked,
         with_ids,
         rewrite("*/*", lambda text: text.replace("\n", " \r\n").rstrip().encode("utf-8-sig")),
         rewrite("*/*", lambda text: (text + "\n\n").encode("utf-16")),

@@ -69,6 +69,17 @@ def test_recognize_answers_as_the_evaluation_did(workspace, video):
         pipeline_lib.recognize(video, model, start_seconds=900)
 
 
+def test_the_pipelines_model_segments_a_video_as_the_evaluation_did(workspace, video, tmp_path):
+    model, columns = workspace.folder / "data/models/subactions/crossfit_single", ["step", "end_seconds"]
+    expected = pipeline_lib.load_table("segments", workspace.folder).filter(
+        model="crossfit_single", take="val_00_tea", camera="cam01"
+    )
+    found = pipeline_lib.segment(video, tmp_path, model=model, activity="Making tea")
+    assert found.select(columns).equals(expected.select(columns))
+    with pytest.raises(InputError, match="Name one of: Making tea"):
+        pipeline_lib.segment(video, tmp_path, model=model)
+
+
 def test_ground_prints_and_exports(workspace, video, tmp_path):
     texts, (vtt, sheet) = ["Drink from the mug", "=Juggle <b>"], (tmp_path / "a.vtt", tmp_path / "a.csv")
     model = shutil.copytree(workspace.folder / "data/models/grounding/dense", tmp_path / "model")

@@ -10,8 +10,8 @@ from pipeline_lib.api.videos import VideoReader
 from pipeline_lib.datasets.benchmarks import egoexolearn
 from pipeline_lib.datasets.benchmarks.ae2 import read_ae2
 from pipeline_lib.datasets.benchmarks.egoexolearn import Span
-from pipeline_lib.datasets.benchmarks.segmentation import visible_files
 from pipeline_lib.datasets.catalog import View
+from pipeline_lib.datasets.listing import visible_files
 from pipeline_lib.datasets.names import VIDEO_SUFFIXES
 from pipeline_lib.evaluation.results import Results
 from pipeline_lib.geometry.poses import unit

@@ -1,4 +1,4 @@
-"""The `dvc.yaml`, `params.yaml` and presets that ship with the package."""
+"""The defaults that ship with the package: `dvc.yaml`, `params.yaml` and the presets."""
 
 from collections.abc import Mapping, MutableMapping
 from pathlib import Path
@@ -37,8 +37,9 @@ def overlay(base: MutableMapping[str, Any], changes: Mapping[str, Any]) -> None:
 class Defaults:
     """A command's settings: the shipped parameters, under those of `--params`, under its own options."""
 
-    def __init__(self, params: Path | None = None) -> None:
+    def __init__(self, params: Path | None = None, preset: str = "demo") -> None:
         self._params, self._source = load_yaml(template_path("params.yaml")), params or "the options"
+        overlay(self._params, load_preset(preset))
         if params:
             overlay(self._params, load_yaml(params))
 

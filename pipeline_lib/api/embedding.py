@@ -12,7 +12,7 @@ import polars as pl
 import torch
 
 from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.api.videos import VideoReader, scratch_store
+from pipeline_lib.api.videos import VideoReader
 from pipeline_lib.distillation.projection import Projection
 from pipeline_lib.distillation.recognition.encoders import ClipEncoder
 from pipeline_lib.distillation.recognition.model import Recognizer
@@ -24,7 +24,7 @@ from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import log
 from pipeline_lib.storage.shards import write_shard
-from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.store import Store, scratch_store
 from pipeline_lib.training.model_folder import read_description
 
 _VIDEOS_PER_WORKER = 16  # between writes, so that an interrupted run leaves most of its files

@@ -6,13 +6,14 @@ from pathlib import Path
 import polars as pl
 
 from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.api.videos import VideoReader, loose_view, scratch_store
+from pipeline_lib.api.videos import VideoReader, loose_view
 from pipeline_lib.distillation.grounding.decoding import all_spans
 from pipeline_lib.distillation.grounding.model import Grounder
 from pipeline_lib.distillation.projection import Projection
 from pipeline_lib.language.text_vectors import embed_like
 from pipeline_lib.runtime.devices import choose_device
 from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.storage.store import scratch_store
 
 _COLUMNS = {"text": pl.String, "start_seconds": pl.Float64, "end_seconds": pl.Float64, "confidence": pl.Float64}
 

@@ -1,6 +1,5 @@
 """Reading and ranking a data set with no workspace."""
 
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from pipeline_lib.ranking.settings import RankingSettings
 from pipeline_lib.ranking.supplied import read_supplied
 from pipeline_lib.ranking.table import rank_takes
 from pipeline_lib.runtime.errors import Problem
-from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.store import scratch_store
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,7 @@ def inspect(
 ) -> Inspected:
     """Without `poses`, pose files are listed but not read."""
     machine = defaults.machine()
-    with tempfile.TemporaryDirectory() as scratch:
-        store = Store(Path(scratch))
+    with scratch_store() as store:
         catalog = index_dataset(root, defaults.section("dataset", DatasetSettings), machine, store)
         names = [take.take for take in catalog.takes]
         if poses is None:

@@ -7,10 +7,11 @@ import polars as pl
 import torch
 
 from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.api.videos import VideoReader, loose_view, scratch_store, span_within
+from pipeline_lib.api.videos import VideoReader, loose_view, span_within
 from pipeline_lib.distillation.recognition.encoders import PixelEncoder
 from pipeline_lib.distillation.recognition.model import Recognizer
 from pipeline_lib.runtime.devices import choose_device
+from pipeline_lib.storage.store import scratch_store
 from pipeline_lib.video import sample_frames
 
 

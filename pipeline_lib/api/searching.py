@@ -11,7 +11,7 @@ import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.api.videos import VideoReader, scratch_store, span_within
+from pipeline_lib.api.videos import VideoReader, span_within
 from pipeline_lib.datasets.names import VIDEO_SUFFIXES
 from pipeline_lib.geometry.poses import unit
 from pipeline_lib.language.text_vectors import embed_like
@@ -22,6 +22,7 @@ from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import progress
 from pipeline_lib.storage.schemas import SHARDS
 from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, open_shard
+from pipeline_lib.storage.store import scratch_store
 from pipeline_lib.storage.tables import read_rows
 from pipeline_lib.training.model_folder import model_digest
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.datasets.benchmarks.frame_features import SUFFIXES, Orientation, read_frame_features
-from pipeline_lib.datasets.benchmarks.segmentation import SegmentationSet, find_layout, visible_files
+from pipeline_lib.datasets.benchmarks.segmentation import SegmentationSet, find_layout
 from pipeline_lib.datasets.catalog import Catalog, Take, View
 from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.listing import visible_files
 from pipeline_lib.datasets.names import VIDEO_SUFFIXES
 from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.storage.schemas import RANKINGS, SHARDS
@@ -135,7 +136,7 @@ class Source:
                     vars(view) | dict(zip(("seconds", "dim"), np.shape(features), strict=True)) | {"path": name}
                 )
             write_table(Path(scratch, INDEX_NAME), rows, SHARDS)
-            self.recipes = {"features": reader.shelf.recipe}
+            self.recipes = self.model[1] if self.model else {"features": reader.shelf.recipe}
             yield from activities_of(Path(scratch), catalog.takes, catalog, rankings, self.view_decay)
 
     def _reader(self) -> "VideoReader":

@@ -52,17 +52,12 @@ def segment(
     With `model`, nothing is fitted: that model segments `root`, which may be one video.
     """
     out, defaults = Path(out), Defaults(Path(params) if params else None)
-    settings, trained = defaults.section("subactions", SubactionSettings, steps=steps), None
-    for name, value, choices in [
-        ("method", method or "all", ("all", *_CHOICES)),
-        ("frames_in", frames_in, get_args(Orientation)),
-    ]:
-        if value not in choices:
-            raise InputError(name, f"there is no {value!r}", f"Choose from {', '.join(choices)}.")
-    if model is not None:
-        if (method, steps) != (None, None):
-            raise InputError("model", "it has its own method and number of steps", "Give one or the other.")
-        trained = SubactionModel.load(Path(model))
+    settings = defaults.section("subactions", SubactionSettings, steps=steps)
+    _refuse_unknown("method", method or "all", ("all", *_CHOICES))
+    _refuse_unknown("frames_in", frames_in, get_args(Orientation))
+    if model is not None and (method, steps) != (None, None):
+        raise InputError("model", "it has its own method and number of steps", "Give one or the other.")
+    trained = None if model is None else SubactionModel.load(Path(model))
     source = Source(
         root=Path(root),
         defaults=defaults,
@@ -81,28 +76,43 @@ def segment(
         if trained:
             require_same_inputs(Path(model or ""), trained.recipes, source.recipes)
             count, found = _apply(trained, each, activity, findings)
-        elif activity not in (None, each.name):
-            continue
+        elif activity in (None, each.name):
+            count, wanted = count_steps(each, settings.steps, seed), models if each.truths else asked
+            found = _fit([models[name] for name in wanted], each, count, seed, on, findings)
         else:
-            count, found = count_steps(each, settings.steps, seed), {}
-            log.info("%s: %s, %s.", each.name, counted(len(each.recordings), "take"), counted(count, "step"))
-            for name, own in models.items():
-                if each.truths or name in asked:
-                    labels = own.fit(each, count, seed, on)[0]
-                    findings.add_usage(name, each.name, count, labels, own.segmenters[each.name])
-                    found[name] = list(zip(each.seen_as(own.views), labels, strict=True))
+            continue
         classes = [findings.add(name, each, count, own) for name, own in found.items()]
         pictures[each.name] = draw_timelines(each, next(iter(found.values())), classes[0]).png()
     summarize_problems(source.problems, str(out / "problems.parquet"))
     if not pictures:
         raise InputError(
-            root, f"it has {'no activity ' + repr(activity) if activity else 'nothing to segment'}", "Check it."
+            root, f"it has no readable video of {activity or 'any activity'}", "Check the name and the files."
         )
     first = trained or replace(models[asked[0]], recipes=source.recipes)
-    _write(
-        out, findings, pictures, source, None if trained else first, defaults.section("evaluate", EvaluationSettings)
-    )
-    return pl.DataFrame(to_table(findings.segments, SEGMENTS)).filter(model=first.method)
+    segments = to_table((row for row in findings.segments if row["model"] == first.method), SEGMENTS)
+    write_table(out / "segments.parquet", segments, SEGMENTS)
+    write_table(out / "problems.parquet", source.problems, PROBLEMS)
+    _write_findings(out, findings, pictures, defaults.section("evaluate", EvaluationSettings).resamples)
+    if not trained:
+        first.save(out / "model")
+    return pl.DataFrame(segments)
+
+
+def _refuse_unknown(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(name, f"there is no {value!r}", f"Choose from {', '.join(choices)}.")
+
+
+def _fit(
+    models: list[SubactionModel], data: Activity, steps: int, seed: int, device: str, findings: Findings
+) -> dict[str, Found]:
+    log.info("%s: %s, %s.", data.name, counted(len(data.recordings), "take"), counted(steps, "step"))
+    found = {}
+    for model in models:
+        labels, _ = model.fit(data, steps, seed, device)
+        findings.add_usage(model.method, data.name, steps, labels, model.segmenters[data.name])
+        found[model.method] = list(zip(data.seen_as(model.views), labels, strict=True))
+    return found
 
 
 def _unfitted(method: str, settings: SubactionSettings) -> SubactionModel:
@@ -128,23 +138,11 @@ def _apply(
     return steps, found
 
 
-def _write(
-    out: Path,
-    findings: Findings,
-    pictures: dict[str, bytes],
-    source: Source,
-    model: SubactionModel | None,
-    settings: EvaluationSettings,
-) -> None:
-    first = findings.segments[0]["model"] if findings.segments else None
-    write_table(out / "segments.parquet", [row for row in findings.segments if row["model"] == first], SEGMENTS)
+def _write_findings(out: Path, findings: Findings, pictures: dict[str, bytes], resamples: int) -> None:
     write_table(out / "usage.parquet", findings.usage, USAGE)
-    write_table(out / "problems.parquet", source.problems, PROBLEMS)
     (out / "scores.parquet").unlink(missing_ok=True)  # an earlier run's would pass for this one's
-    if scores := findings.scores(settings.resamples):
+    if scores := findings.scores(resamples):
         write_table(out / "scores.parquet", scores, SCORES)
     (out / "timelines").mkdir(exist_ok=True)
     for name, picture in zip(file_names(pictures), pictures.values(), strict=True):
         (out / "timelines" / f"{name}.png").write_bytes(picture)
-    if model:
-        model.save(out / "model")

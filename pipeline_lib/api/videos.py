@@ -1,8 +1,6 @@
 """Videos that belong to no data set, given the treatment that a model's training videos had."""
 
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -27,12 +25,6 @@ from pipeline_lib.runtime.workers import Failed, run_in_workers
 from pipeline_lib.storage.shards import open_shard
 from pipeline_lib.storage.store import Store
 from pipeline_lib.video.probe import length_of
-
-
-@contextmanager
-def scratch_store() -> Iterator[Store]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield Store(Path(folder))
 
 
 def loose_views(paths: Sequence[Path], machine: MachineSettings) -> dict[Path, View | InputError]:

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -105,6 +106,12 @@ class Store:
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.made_root()).free
+
+
+@contextmanager
+def scratch_store() -> Iterator[Store]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Store(Path(folder))
 
 
 def _mark_used(path: Path) -> None:

@@ -40,9 +40,9 @@ def embed(
     """Write one row of features per second of each video. --params reaches every option of `features`."""
     from pipeline_lib.api import embedding
     from pipeline_lib.api.defaults import Defaults
-    from pipeline_lib.api.videos import scratch_store
     from pipeline_lib.cli.printing import show
     from pipeline_lib.features.settings import FeatureSettings
+    from pipeline_lib.storage.store import scratch_store
 
     defaults, options = (
         Defaults(params),

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pipeline_lib.datasets.benchmarks.segmentation import visible_files
+from pipeline_lib.datasets.listing import visible_files
 from pipeline_lib.datasets.names import VIDEO_SUFFIXES
 from pipeline_lib.datasets.text_files import read_text
 from pipeline_lib.runtime.errors import InputError, Problem

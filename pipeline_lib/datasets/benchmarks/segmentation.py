@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline_lib.datasets.benchmarks.frame_features import SUFFIXES, Orientation, frames_first, read_frame_features
 from pipeline_lib.datasets.benchmarks.frame_labels import UNLABELLED, read_frame_labels, read_mapping
-from pipeline_lib.datasets.names import loose_name
+from pipeline_lib.datasets.listing import child, visible_files
 from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.progress import counted
 
@@ -26,21 +26,6 @@ class LoadedActivity:
     """Both are by video. A label is a position in `classes`, or -1 for background."""
 
     classes: list[str]
-
-
-def visible_files(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.glob("**/*")
-        if path.is_file()
-        and not any(part.startswith((".", "__MACOSX", "~$")) for part in path.relative_to(folder).parts)
-        and path.name.casefold() not in ("thumbs.db", "desktop.ini")
-    )
-
-
-def child(folder: Path, name: str) -> Path | None:
-    """However it is spelt: `groundTruth`, `ground_truth`."""
-    return next((path for path in sorted(folder.iterdir()) if loose_name(path.name) == loose_name(name)), None)
 
 
 def find_layout(root: Path) -> Path | None:

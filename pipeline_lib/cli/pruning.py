@@ -1,4 +1,4 @@
-"""`crossview download` and `crossview store`."""
+"""`crossview store`: its size, and pruning it."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -6,31 +6,12 @@ from pathlib import Path
 import polars as pl
 
 from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.distillation.recognition.settings import RecognitionSettings
-from pipeline_lib.features.settings import FeatureSettings
-from pipeline_lib.language.settings import CaptionSettings, TextSettings
-from pipeline_lib.prism.settings import PrismSettings
 from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.runtime.progress import counted, log, sized
 from pipeline_lib.storage import upkeep
 from pipeline_lib.storage.store import Store
 
 _COLUMNS = {"kind": pl.String, "items": pl.Int64, "megabytes": pl.Float64, "stale_megabytes": pl.Float64}
-
-
-def download_models(params: Path) -> None:
-    defaults = Defaults(params)
-    caption, composer = defaults.section("caption", CaptionSettings), defaults.section("prism", PrismSettings).composer
-    names = [
-        defaults.section("features", FeatureSettings).backbone,
-        defaults.section("text", TextSettings).encoder,
-        defaults.section("recognition", RecognitionSettings).timesformer,
-        None if caption.endpoint or caption.max_model_clips == 0 else caption.model,
-        None if composer.endpoint else composer.model,
-    ]
-    for name in dict.fromkeys(filter(None, names)):
-        print(f"{name}: {locate_model(name, params.parent).folder}")
 
 
 def tend_store(params: Path, days: float, kinds: list[str], *, prune: bool) -> pl.DataFrame:
