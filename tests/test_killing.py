@@ -132,7 +132,7 @@ def test_a_full_disk_ends_each_stage_in_one_sentence_and_costs_nothing_finished(
         ["index", "features", "caption", "embed_text", "train_prism"],
         [np.random.default_rng(seed).integers(2, 4)],
     )
-    (tmp_path / "root/takes.csv").write_text("take,activity\nt0,a\nt1,b\nt2,c\nt3,d\n")
+    (tmp_path / "root/takes.csv").write_text("take,activity,split\n" + "".join(f"t{n},a{n},train\n" for n in range(4)))
     for workspace in (whole, broken):
         workspace.set(caption={"max_model_clips": 3}, machine={"batch_size": 1}, prism={"training": {"epochs": 4}})
     run(whole, *stages)
