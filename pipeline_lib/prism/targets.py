@@ -10,9 +10,11 @@ import torch
 from pipeline_lib.language.composing import Composer, Pair
 from pipeline_lib.prism.clips import ClipSet, Crops
 from pipeline_lib.runtime.devices import upload
+from pipeline_lib.runtime.progress import log
 from pipeline_lib.training.ranks import first_alone
 
 _PAIRS_AT_ONCE = 16_384
+_PAIRS_UNANNOUNCED = 1000
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Targets:
         if (block := number // self._block_size) != self._block.number:
             start = block * self._block_size
             pairs = sorted(set(self._texts_of(range(start, min(start + self._block_size, self._batches)))))
+            if self._block_size == self._batches and len(pairs) > _PAIRS_UNANNOUNCED:
+                log.info("Embedding %d composed texts.", len(pairs))
             ids, vectors = self._composer.embed(pairs)
             self._block = _Block(block, dict(zip(pairs, ids, strict=True)), upload(vectors, device))
         ids_here = upload(np.array([self._block.text_of[pair] for pair in self._texts(crops)]), device)
