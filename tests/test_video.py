@@ -125,7 +125,7 @@ def test_decord_agrees_on_ordinary_files(tmp_path, rate):
     for per_second in (1, 3):
         ours, theirs = (
             np.array(list(sample_frames(path, per_second))),
-            list(sample_with_decord(path, per_second, Framing(), [])),
+            list(sample_with_decord(path, per_second, Framing())),
         )
         assert [number_of(frame) for frame in theirs] == [number_of(frame) for frame in ours]
         assert np.abs(ours.astype(int) - theirs).mean() < 1

@@ -93,7 +93,7 @@ class Ude:
     def from_arrays(cls, arrays: dict[str, np.ndarray], settings: UdeSettings) -> "Ude":
         network = UdeNetwork(arrays["network.encoder.0.weight"].shape[1] - settings.dim, len(arrays["usage"]), settings)
         network.load_state_dict({name: torch.tensor(arrays[f"network.{name}"]) for name in network.state_dict()})
-        return cls(network, arrays["order"], arrays["thresholds"], arrays["usage"])
+        return cls(network.eval(), arrays["order"], arrays["thresholds"], arrays["usage"])
 
 
 def fit_ude(
