@@ -1,5 +1,6 @@
 """Several processes, devices and machines give what one gives."""
 
+import contextlib
 import os
 import secrets
 import shutil
@@ -119,15 +120,22 @@ def test_on_a_ray_cluster_that_loses_a_worker(tmp_path, tiny, run, root):
     port, scratch, killed = free_port(), tempfile.mkdtemp(), []  # Ray's sockets need a short path
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # the first means loopback
     variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    variables["RAY_worker_niceness"] = "0"  # or the tests that run beside this one starve its workers
     options = f"--head --block --node-ip-address 127.0.0.1 --port {port} --num-cpus 2 --object-store-memory 100000000"
     options += f" --disable-usage-stats --include-dashboard false --temp-dir {scratch}"
     with (tmp_path / "ray.log").open("w") as log:
         head = psutil.Popen(["ray", "start", *options.split()], env=environment(**variables), stdout=log, stderr=log)
 
     def kill_a_worker():
-        wait_for(lambda: stored(remote, "features", ".npz") >= 2)
-        killed.append(wait_for(lambda: [p for p in head.children(True) if "_in_ray_worker" in "".join(p.cmdline())])[0])
-        killed[0].kill()
+        wait_for(lambda: stored(remote, "features", ".npz") >= 2, 900)
+        wait_for(lambda: any(map(kill_if_at_work, head.children(recursive=True))), 900)
+
+    def kill_if_at_work(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if "_in_ray_worker" in "".join(process.cmdline()):
+                process.kill()
+                killed.append(process)
+        return killed
 
     try:
         wait_for(lambda: head.poll() is not None or "Ray runtime started" in (tmp_path / "ray.log").read_text())
@@ -135,11 +143,13 @@ def test_on_a_ray_cluster_that_loses_a_worker(tmp_path, tiny, run, root):
         run(remote, "index")
         threading.Thread(target=kill_a_worker, daemon=True).start()
         printed = [remote.run("python", "-m", f"stages.{name}", **variables).stderr for name in ("features", "caption")]
-        sockets = [each for process in head.children(recursive=True) for each in process.net_connections()]
+        own = {process.pid for process in head.children(recursive=True)}
+        sockets = [each for each in psutil.net_connections() if each.pid in own]
         assert all(each.laddr.ip.endswith("127.0.0.1") for each in sockets if each.status == "LISTEN")
     finally:
         for process in [*head.children(recursive=True), head]:
-            process.kill()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
         shutil.rmtree(scratch, ignore_errors=True)
     assert killed and all("2 cores of the Ray cluster" in each for each in printed)
     assert_same_outputs(local, remote)
