@@ -1,4 +1,4 @@
-"""crossview's library. The names below are its public interface; docs/api.md explains them."""
+"""crossview's library. The names below are its public interface; docs/using.md explains them."""
 
 import importlib
 from typing import Any

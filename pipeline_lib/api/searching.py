@@ -57,7 +57,7 @@ def search(
     shards = read_rows(streams / "invariant" / INDEX_NAME, SHARDS)
     if isinstance(query, Path) or Path(query).suffix.lower() in VIDEO_SUFFIXES:
         with scratch_store() as store:
-            reader = VideoReader.of_prism(folder, machine, store)
+            reader = VideoReader.of_prism(folder, machine, store, prism)
             view = reader.one(Path(query))
             rows = reader.rows(view).astype(np.float32)
         clip = rows[frames_within(view, *span_within(view, start_seconds, end_seconds), 1, len(rows))]

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.datasets.benchmarks.frame_features import SUFFIXES, Orientation, read_frame_features
 from pipeline_lib.datasets.benchmarks.segmentation import SegmentationSet, find_layout
@@ -132,9 +130,7 @@ class Source:
                     continue
                 name, features = shard_name(view.take, view.camera), reader.rows(loose)
                 write_shard(Path(scratch, name), features)
-                rows.append(
-                    vars(view) | dict(zip(("seconds", "dim"), np.shape(features), strict=True)) | {"path": name}
-                )
+                rows.append(vars(view) | {"path": name, "seconds": len(features), "dim": features.shape[1]})
             write_table(Path(scratch, INDEX_NAME), rows, SHARDS)
             self.recipes = self.model[1] if self.model else {"features": reader.shelf.recipe}
             yield from activities_of(Path(scratch), catalog.takes, catalog, rankings, self.view_decay)

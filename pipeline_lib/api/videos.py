@@ -80,8 +80,11 @@ class VideoReader:
         return cls(shelf, machine, prism)
 
     @classmethod
-    def of_prism(cls, folder: Path, machine: MachineSettings, store: Store) -> "VideoReader":
-        prism = Prism.load(folder).to(choose_device(machine.device))
+    def of_prism(
+        cls, folder: Path, machine: MachineSettings, store: Store, prism: Prism | None = None
+    ) -> "VideoReader":
+        """`prism` is the folder's model, where the caller has loaded it already."""
+        prism = prism or Prism.load(folder).to(choose_device(machine.device))
         return replace(cls.like(prism.recipes["features"], folder, machine, store), prism=prism)
 
     def prepare(self, paths: Sequence[Path]) -> dict[Path, View | InputError]:

@@ -33,6 +33,12 @@ def over_takes(values: np.ndarray, weights: np.ndarray, takes: np.ndarray, resam
     return Estimate(value, min(float(low), value), max(float(high), value))
 
 
+def balanced(groups: np.ndarray) -> np.ndarray:
+    """A weight for each item, by which every group counts alike."""
+    _, group_of, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    return 1 / counts[group_of]
+
+
 def of_sums(
     parts: np.ndarray, takes: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray], resamples: int
 ) -> Estimate:

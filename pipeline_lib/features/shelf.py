@@ -1,6 +1,7 @@
 """Where the store keeps each view's features and patch tokens, under one set of settings."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class Shelf:
             return {"format_version": 1, "ready_made": True, "frames_per_second": self.settings.frames_per_second}
         return {"format_version": 1, "ready_made": False, "revision": self.files.revision, **asdict(self.settings)}
 
-    @property
+    @cached_property
     def gives_patches(self) -> bool:
         """Only an image model has a grid of them for each frame."""
         config = self.files.config("config.json") if self.files else {}

@@ -37,6 +37,7 @@ _OF_EITHER = _stems(  # who and what is there, how it looks, and words that only
     "coming building dining living painting clothing shelving flooring railing something anything nothing "
     "thing morning evening during"
 )
+_NEVER_ACTIVE, _ONLY_OF_SETTINGS = _OF_SETTINGS | _OF_EITHER, _OF_SETTINGS - _OF_EITHER
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,10 @@ def measure_leaks(invariant: str, variant: str) -> dict[str, Leak]:
     active = [
         word
         for word in of_setting
-        if (stem := _stem(word)) not in _OF_SETTINGS | _OF_EITHER
+        if (stem := _stem(word)) not in _NEVER_ACTIVE
         and (stem in _OF_ACTIONS or stem in taken or re.fullmatch(r"\w{3,}ing", word))
     ]
-    placed = [word for word in of_action if _stem(word) in _OF_SETTINGS - _OF_EITHER]
+    placed = [word for word in of_action if _stem(word) in _ONLY_OF_SETTINGS]
     return {
         kind: Leak(len(foreign) / max(1, len(content)), sorted(set(foreign)))
         for kind, foreign, content in [("invariant", placed, of_action), ("variant", active, of_setting)]

@@ -6,7 +6,7 @@ from typing import Literal
 from pipeline_lib.features.settings import PatchSettings
 from pipeline_lib.language.settings import ComposerSettings
 from pipeline_lib.runtime.bounds import bounded
-from pipeline_lib.training.settings import TrainingSettings
+from pipeline_lib.training.settings import TrainingSettings, check_heads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +31,7 @@ class NetworkSettings:
     peak_queries: bool
 
     def __post_init__(self) -> None:
-        if self.width % self.heads:
-            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        check_heads(self.width, self.heads)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,5 +34,9 @@ class TransformerSettings:
     training: TrainingSettings
 
     def __post_init__(self) -> None:
-        if self.width % self.heads:
-            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        check_heads(self.width, self.heads)
+
+
+def check_heads(width: int, heads: int) -> None:
+    if width % heads:
+        raise ValueError(f"width ({width}) must be a multiple of heads ({heads})")

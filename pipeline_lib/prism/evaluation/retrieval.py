@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline_lib.evaluation.intervals import Estimate, over_takes
+from pipeline_lib.evaluation.intervals import Estimate, balanced, over_takes
 from pipeline_lib.evaluation.results import Results
 from pipeline_lib.evaluation.scores import score_row
 from pipeline_lib.geometry.poses import unit
@@ -43,7 +43,8 @@ def best_backbone(training: Embedded, reported: Embedded) -> np.ndarray:
 
     def recall(name: str) -> float:
         rows = list(_search(training, options[name][0]))
-        return float(np.average([row["recall@5"] for row in rows], weights=_balance(rows))) if rows else 0.0
+        weights = balanced(np.array([row["direction"] for row in rows]))
+        return float(np.average([row["recall@5"] for row in rows], weights=weights)) if rows else 0.0
 
     best = max(options, key=recall)
     log.info("The backbone's best pooling on the training takes: %s.", best)
@@ -63,7 +64,8 @@ def evaluate_retrieval(clips: Embedded, backbone: np.ndarray, resamples: int) ->
     found = {"chance": [row | blank | {"recall@1": one, "recall@5": five} for row, one, five in chances], **found}
     for model, rows in found.items():
         items = results.keep("predictions/retrieval", model, to_table(rows, PREDICTIONS))
-        takes, directions, weights = items["take"].to_numpy(), items["direction"].to_numpy(), _balance(rows)
+        takes, directions = items["take"].to_numpy(), items["direction"].to_numpy()
+        weights = balanced(directions)
         for subset in [*dict.fromkeys(directions), "average"]:
             kept = (directions == subset) | (subset == "average")
             for metric in ("recall@1", "recall@5"):
@@ -74,12 +76,6 @@ def evaluate_retrieval(clips: Embedded, backbone: np.ndarray, resamples: int) ->
                 results.measures.append(score_row("retrieval", model, subset, "gallery", size, int(kept.sum())))
                 log.info("Retrieval, %s: %d queries, in a gallery of %.0f clips.", subset, kept.sum(), size.value)
     return results
-
-
-def _balance(rows: list[dict]) -> np.ndarray:
-    """Weights by which each direction counts alike."""
-    _, direction, counts = np.unique([row["direction"] for row in rows], return_inverse=True, return_counts=True)
-    return 1 / counts[direction]
 
 
 def _search(clips: Embedded, vectors: np.ndarray) -> Iterator[dict]:

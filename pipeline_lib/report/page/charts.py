@@ -1,9 +1,11 @@
 """The page's charts."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 
 from pipeline_lib.report.drawing import Drawing
 from pipeline_lib.report.page.sources import Sources, data_address
@@ -38,32 +40,38 @@ def loss_curves(sources: Sources) -> str | None:
 
 
 def similarity_maps(sources: Sources) -> str | None:
-    tables = _by_stream(sources, "similarities")
-    if not tables:
-        return None
-    figure = Drawing(figsize=(11.5, 3.3), layout="constrained")
-    for axes, (title, pairs) in zip(figure.subplots(1, len(tables), squeeze=False)[0], tables.items(), strict=True):
-        places = [pairs[column].to_numpy() for column in ("variant_text", "invariant_text")]
-        counts, across, up = np.histogram2d(places[0], places[1], _BINS)
-        sums = np.histogram2d(places[0], places[1], (across, up), weights=pairs["video"].to_numpy())[0]
-        figure.colorbar(axes.pcolormesh(across, up, np.where(counts > 2, sums / counts.clip(min=1), np.nan).T))
-        axes.set(title=title, xlabel="similarity of variant captions", ylabel="similarity of invariant captions")
-    return data_address(figure.png(), "png")
+    return _for_each_stream(sources, "similarities", 3.3, _draw_similarities)
 
 
 def trajectories(sources: Sources) -> str | None:
-    tables = _by_stream(sources, "trajectories")
+    return _for_each_stream(sources, "trajectories", 4, _draw_trajectories)
+
+
+def _for_each_stream(
+    sources: Sources, name: str, height: float, draw: Callable[[Axes, pl.DataFrame], None]
+) -> str | None:
+    """One panel for each stream that has this table."""
+    read = {title: sources.table(f"evaluation/retrieval/{name}/{model}") for model, title in _STREAMS.items()}
+    tables = {title: table for title, table in read.items() if len(table)}
     if not tables:
         return None
-    figure = Drawing(figsize=(11.5, 4), layout="constrained")
-    for axes, (title, points) in zip(figure.subplots(1, len(tables), squeeze=False)[0], tables.items(), strict=True):
-        for _, video in points.group_by("take", "camera", maintain_order=True):
-            axes.plot(video["x"], video["y"], color="#999", linewidth=0.5, zorder=1)
-        axes.scatter(points["x"], points["y"], c=points["phase"] % 10, cmap="tab10", vmin=0, vmax=9, s=14, zorder=2)
-        axes.set(title=title, xticks=[], yticks=[])
+    figure = Drawing(figsize=(11.5, height), layout="constrained")
+    for axes, (title, table) in zip(figure.subplots(1, len(tables), squeeze=False)[0], tables.items(), strict=True):
+        draw(axes, table)
+        axes.set_title(title)
     return data_address(figure.png(), "png")
 
 
-def _by_stream(sources: Sources, name: str) -> dict[str, pl.DataFrame]:
-    tables = {title: sources.table(f"evaluation/retrieval/{name}/{model}") for model, title in _STREAMS.items()}
-    return {title: table for title, table in tables.items() if len(table)}
+def _draw_similarities(axes: Axes, pairs: pl.DataFrame) -> None:
+    places = [pairs[column].to_numpy() for column in ("variant_text", "invariant_text")]
+    counts, across, up = np.histogram2d(places[0], places[1], _BINS)
+    sums = np.histogram2d(places[0], places[1], (across, up), weights=pairs["video"].to_numpy())[0]
+    axes.figure.colorbar(axes.pcolormesh(across, up, np.where(counts > 2, sums / counts.clip(min=1), np.nan).T))
+    axes.set(xlabel="similarity of variant captions", ylabel="similarity of invariant captions")
+
+
+def _draw_trajectories(axes: Axes, points: pl.DataFrame) -> None:
+    for _, video in points.group_by("take", "camera", maintain_order=True):
+        axes.plot(video["x"], video["y"], color="#999", linewidth=0.5, zorder=1)
+    axes.scatter(points["x"], points["y"], c=points["phase"] % 10, cmap="tab10", vmin=0, vmax=9, s=14, zorder=2)
+    axes.set(xticks=[], yticks=[])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pipeline_lib.evaluation.intervals import Estimate, over_takes
+from pipeline_lib.evaluation.intervals import Estimate, balanced, over_takes
 from pipeline_lib.evaluation.scores import QUALITIES, subsets_of
 from pipeline_lib.metrics.classes import recognition_metrics
 from pipeline_lib.metrics.spans import grounding_metrics
@@ -74,8 +74,7 @@ def _metrics(items: pa.Table, strict_iou: bool) -> dict[str, np.ndarray]:
 def _weights(items: pa.Table) -> np.ndarray:
     """Frames count alike in MoF, and the two directions in retrieval."""
     if "direction" in items.column_names:
-        _, direction, counts = np.unique(items["direction"].to_numpy(), return_inverse=True, return_counts=True)
-        return 1 / counts[direction]
+        return balanced(items["direction"].to_numpy())
     return items["frames"].to_numpy().astype(float) if "frames" in items.column_names else np.ones(len(items))
 
 
