@@ -1,4 +1,7 @@
+import os
 import struct
+import subprocess
+import sys
 from fractions import Fraction
 
 import av
@@ -177,3 +180,18 @@ def test_damage_in_the_middle_is_never_passed_over(tmp_path):
     path.write_bytes(content[:4000] + bytes(600) + content[4600:])
     with pytest.raises(InputError, match="cannot be decoded"):
         list(sample_with_pyav(path, 1, Framing(), notes))
+
+
+def test_equal_frames_give_equal_bytes_whatever_the_memory_held(tmp_path):
+    script = """
+import pathlib, sys, numpy as np
+from pipeline_lib.video.writing import write_video
+random = np.random.default_rng(0)
+scene = random.integers(200, size=(7, 7, 3), dtype=np.uint8).repeat(16, 0).repeat(16, 1)
+frames = (np.roll(scene, n, 1) + random.integers(30, size=scene.shape, dtype=np.uint8) for n in range(40))
+write_video(pathlib.Path(sys.argv[1]), frames, 2)
+"""
+    for filling in ("1", "128", "190"):  # glibc fills each new allocation by this
+        command = [sys.executable, "-c", script, tmp_path / f"{filling}.mp4"]
+        subprocess.run(command, env=os.environ | {"MALLOC_PERTURB_": filling}, check=True)
+    assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1

@@ -9,7 +9,8 @@ import numpy as np
 
 from pipeline_lib.storage.files import atomic_path
 
-_OPTIONS = {"crf": "19", "preset": "veryfast", "threads": "1"}
+# Without cpu-independent, x264's bytes depend on what its buffers held before, on CPUs with AVX-512.
+_OPTIONS = {"crf": "19", "preset": "veryfast", "threads": "1", "x264-params": "cpu-independent=1"}
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], rate: Fraction | int) -> None:
