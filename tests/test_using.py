@@ -18,6 +18,7 @@ from safetensors.numpy import load_file, save_file
 import pipeline_lib
 from pipeline_lib import InputError
 from pipeline_lib.cli.benchmarks import run_benchmark
+from pipeline_lib.cli.exporting import export_model
 from pipeline_lib.report import plain_text
 from tests.builders.videos import number_of, write_numbered
 from tests.builders.workspace import REPOSITORY, environment
@@ -54,6 +55,30 @@ def test_a_local_backbone_travels_inside_the_models_folder(workspace, video, tmp
         pipeline_lib.recognize(video, alone)
     shutil.copytree(tiny("resnet"), alone / "net")
     assert pipeline_lib.recognize(video, alone, top=99)["probability"].sum() == pytest.approx(1, abs=0.01)
+
+
+def test_an_exported_model_needs_nothing_else(workspace, video, tmp_path, tiny):
+    model = shutil.copytree(workspace.folder / "data/models/grounding/dense", tmp_path / "a/model")
+    described, out = model / "align/model.json", tmp_path / "b/exported"
+    for name in ("resnet", "bert"):
+        moved = shutil.copytree(tiny(name), tmp_path / "a" / name)
+        described.write_text(described.read_text().replace(str(tiny(name)), str(moved)))
+    weights = load_file(model / "weights.safetensors")
+    save_file(weights | {"network.alone.exit.bias": np.array([3], np.float32)}, model / "weights.safetensors")
+    expected = pipeline_lib.ground(video, "Drink", model)
+    workspace.run("crossview", "export", model, "--out", out)
+    shutil.rmtree(tmp_path / "a")
+    assert len(expected) and pipeline_lib.ground(video, "Drink", out).equals(expected)
+    assert len(export_model(out, tmp_path / "again")) == len(list((tmp_path / "again/pretrained").iterdir())) == 2
+    for taken, cause in [(tmp_path / "again", "never overwritten"), (out / "within", "lies inside")]:
+        with pytest.raises(InputError, match=cause):
+            export_model(out, taken)
+
+
+@pytest.mark.parametrize(("model", "count"), [("prism/prism", 2), ("recognition/ranked", 1), ("subactions/ude", 1)])
+def test_every_kind_of_model_exports(workspace, tmp_path, model, count):
+    export_model(workspace.folder / "data/models" / model, tmp_path)
+    assert len(list(tmp_path.glob("pretrained/*/model.safetensors"))) == count and (tmp_path / "model.json").exists()
 
 
 def test_recognize_answers_as_the_evaluation_did(workspace, video):

@@ -18,6 +18,7 @@ for command, example in [
     (workspaces.init, "my-study --data ~/recordings --preset rig"),
     (workspaces.upgrade, "--preset egoexo4d"),
     (workspaces.download, ""),
+    (workspaces.export, "data/models/grounding/dense --out ~/my-model"),
     (workspaces.store, "--prune --days 7"),
     (workspaces.study, "ablation --seeds 3 --format latex"),
     (datasets.check, "~/recordings"),

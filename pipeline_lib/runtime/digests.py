@@ -30,8 +30,12 @@ def file_digest(path: Path) -> str:
 def folder_digest(folder: Path, digest_of: Callable[[Path], str] = file_digest) -> str:
     """Of every visible file's name and content."""
     digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
-        relative = path.relative_to(folder)
-        if path.is_file() and not any(part.startswith(".") for part in relative.parts):
-            digest.update(relative.as_posix().encode() + bytes.fromhex(digest_of(path)))
+    for relative in counted_files(folder):
+        digest.update(relative.as_posix().encode() + bytes.fromhex(digest_of(folder / relative)))
     return digest.hexdigest()[:40]
+
+
+def counted_files(folder: Path) -> list[Path]:
+    """Those that count towards its digest, in order, and relative to `folder`."""
+    found = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return [path for path in found if not any(part.startswith(".") for part in path.parts)]

@@ -71,11 +71,21 @@ def locate_model(name: str, base: Path) -> ModelFiles:
     )
 
 
+def bundled_path(trained: Path, revision: str) -> Path:
+    """Where an exported model keeps a pretrained one."""
+    if not revision.isalnum():
+        raise InputError(trained, f"it names {revision!r}, which is no revision", "Copy the model's folder again.")
+    return trained / "pretrained" / revision
+
+
 def same_model(name: str, revision: str, trained: Path) -> ModelFiles:
     """The pretrained model that the one in the folder `trained` rests on, with the very same weights.
 
-    One that came from a local folder is looked for inside `trained` first, so that the two can travel together.
+    It is looked for inside `trained` first, and inside the model that `trained` may be a part of.
     """
+    for folder in (trained, trained.parent):
+        if (bundled := bundled_path(folder, revision)).is_dir():
+            return ModelFiles(name, bundled, revision)
     places = [folder / Path(name).name for folder in (trained, trained.parent)]
     places += [folder / Path(name).expanduser() for folder in (Path.cwd(), *trained.resolve().parents)]
     folders = [folder for folder in dict.fromkeys(place.resolve() for place in places) if folder.is_dir()]
@@ -83,7 +93,8 @@ def same_model(name: str, revision: str, trained: Path) -> ModelFiles:
         return ModelFiles(name, found, revision)
     if folders or Path(name).expanduser().is_absolute() or name.count("/") != 1:
         cause = f"it was trained on the model in {name}, which is missing here or has changed"
-        raise InputError(trained, cause, f"Copy that folder, as it was, to {places[0]}.")
+        remedy = f"Copy that folder, as it was, to {places[0]}, or use `crossview export` where it was trained."
+        raise InputError(trained, cause, remedy)
     files = locate_model(name, trained)
     return files if files.revision == revision else locate_model(f"{name.partition('@')[0]}@{revision}", trained)
 

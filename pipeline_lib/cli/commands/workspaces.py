@@ -5,9 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from pipeline_lib.cli.commands.options import (
-    AsJson,
-)
+from pipeline_lib.cli.commands.options import AsJson
 from pipeline_lib.runtime.progress import log
 
 
@@ -37,6 +35,16 @@ def download() -> None:
     from pipeline_lib.cli.downloading import download_models
 
     download_models(Path("params.yaml"))
+
+
+def export(
+    model: Annotated[Path, Argument(help="A trained model's folder.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, to give to --model anywhere.")],
+) -> None:
+    """Copy a model with the pretrained ones that it rests on. The copy needs no network and no workspace."""
+    from pipeline_lib.cli.exporting import export_model
+
+    log.info("Wrote %s, with %s.", out, " and ".join(export_model(model, out)) or "no pretrained model")
 
 
 def store(

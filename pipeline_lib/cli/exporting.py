@@ -1,0 +1,50 @@
+"""`crossview export`: a trained model with the pretrained ones that it rests on, for a machine with no network."""
+
+import tempfile
+from pathlib import Path
+
+from pipeline_lib.runtime.digests import counted_files
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.hub import ModelFiles, bundled_path, same_model
+from pipeline_lib.storage.files import link_or_copy
+from pipeline_lib.training.model_folder import read_description
+
+_TASKS = ("grounding", "recognition", "prism", "subactions", "align")
+
+
+def export_model(model: Path, out: Path) -> list[str]:
+    """Returns the pretrained models' names. `out` appears only once it is whole."""
+    pretrained = _pretrained_under(model)
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(out, "it exists already, and is never overwritten", "Name a new or an empty folder.")
+    for folder in (model, *(files.folder for files in pretrained)):
+        if out.resolve().is_relative_to(folder.resolve()):
+            raise InputError(out, f"it lies inside {folder}, which is to be copied", "Name a folder elsewhere.")
+    out = out.resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".", out.parent) as scratch:
+        partial = Path(scratch, "model")
+        _copy(model, partial)
+        for files in pretrained:
+            if not (place := bundled_path(partial, files.revision)).exists():
+                _copy(files.folder, place)
+        if out.exists():
+            out.rmdir()
+        partial.rename(out)
+    return [files.name for files in pretrained]
+
+
+def _pretrained_under(model: Path) -> list[ModelFiles]:
+    """A grounding model keeps its recipes in `align`. A copy of PRISM inside a model rests on the same backbone."""
+    described = read_description(model, *_TASKS)
+    if described["task"] == "grounding":
+        described = read_description(model / "align", "align")
+    recipes = described.get("recipes", {})
+    named = [(recipes.get(part) or {}, key) for part, key in [("features", "backbone"), ("text", "encoder")]]
+    return [same_model(recipe[key], recipe["revision"], model) for recipe, key in named if key in recipe]
+
+
+def _copy(source: Path, folder: Path) -> None:
+    """Content alone: the hub's files and DVC's may be links, and read-only."""
+    for relative in counted_files(source):
+        link_or_copy(source / relative, folder / relative, link=False)
