@@ -74,7 +74,7 @@ def test_init_keeps_the_comments_and_never_overwrites(tmp_path):
         ("rank {} --out {}/r.parquet --up sideways", "poses.up is"),
         ("rank {} --out {}/steps.csv", "written as Parquet"),
         ("init {}/inside --data {}", "inside the data set"),
-        ("init {}/w --preset huge", "no preset 'huge'"),
+        ("init {}/w --preset huge", "--preset: there is no 'huge'"),
         ("study table9", "no such study"),
         ("segment {} --out {}/o", "it holds no features"),
         ("segment {} --out {}/o --steps many", "subactions.steps is"),
@@ -82,7 +82,7 @@ def test_init_keeps_the_comments_and_never_overwrites(tmp_path):
         ("recognize {}/a.mp4", "there is no such file"),
         ("search stir --model {}", "no readable model.json"),
         ("ground {}/a.mp4 stir --csv {}/a.mp4", "would overwrite"),
-        ("benchmark unscene {} --out {}/o", "no such choice"),
+        ("benchmark unscene {} --out {}/o", "benchmark: there is no 'unscene'"),
     ],
 )
 def test_a_mistake_gets_one_line(tmp_path, arguments, cause):

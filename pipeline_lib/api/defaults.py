@@ -4,7 +4,7 @@ from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.errors import require_choice
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.sections import load_yaml, parse_section
 
@@ -21,8 +21,7 @@ def template_path(name: str) -> Path:
 
 def load_preset(name: str) -> dict[str, Any]:
     presets = {path.stem: path for path in sorted((_HERE / "presets").glob("*.yaml"))}
-    if name != "demo" and name not in presets:
-        raise InputError("--preset", f"there is no preset {name!r}", f"Choose from demo, {', '.join(presets)}.")
+    require_choice("--preset", name, ["demo", *presets])
     return {} if name == "demo" else load_yaml(presets[name])
 
 

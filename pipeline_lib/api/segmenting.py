@@ -13,7 +13,7 @@ from pipeline_lib.api.segment_sources import Source
 from pipeline_lib.datasets.benchmarks.frame_features import Orientation
 from pipeline_lib.evaluation.settings import EvaluationSettings
 from pipeline_lib.report.timelines import draw_timelines
-from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.errors import InputError, require_choice
 from pipeline_lib.runtime.progress import counted, log, summarize_problems
 from pipeline_lib.storage.files import file_names
 from pipeline_lib.storage.schemas import PROBLEMS, SCORES
@@ -53,8 +53,8 @@ def segment(
     """
     out, defaults = Path(out), Defaults(Path(params) if params else None)
     settings = defaults.section("subactions", SubactionSettings, steps=steps)
-    _refuse_unknown("method", method or "all", ("all", *_CHOICES))
-    _refuse_unknown("frames_in", frames_in, get_args(Orientation))
+    require_choice("method", method or "all", ("all", *_CHOICES))
+    require_choice("frames_in", frames_in, get_args(Orientation))
     if model is not None and (method, steps) != (None, None):
         raise InputError("model", "it has its own method and number of steps", "Give one or the other.")
     trained = None if model is None else SubactionModel.load(Path(model))
@@ -96,11 +96,6 @@ def segment(
     if not trained:
         first.save(out / "model")
     return pl.DataFrame(segments)
-
-
-def _refuse_unknown(name: str, value: str, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise InputError(name, f"there is no {value!r}", f"Choose from {', '.join(choices)}.")
 
 
 def _fit(

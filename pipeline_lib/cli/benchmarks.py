@@ -5,7 +5,7 @@ from pathlib import Path
 from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.evaluation.settings import EvaluationSettings
 from pipeline_lib.report.summary import score_lines
-from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.errors import InputError, require_choice
 from pipeline_lib.runtime.progress import summarize_problems
 from pipeline_lib.storage.schemas import PROBLEMS, SCORES
 from pipeline_lib.storage.store import Store
@@ -15,9 +15,8 @@ from pipeline_lib.storage.tables import write_table
 def run_benchmark(
     name: str, root: Path, out: Path, model: Path, videos: Path, split: str, device: str | None
 ) -> list[str]:
-    for given, choices in [(name, ("ae2", "egoexolearn")), (split, ("val", "test"))]:
-        if given not in choices:
-            raise InputError(given, "there is no such choice", f"Choose from {', '.join(choices)}.")
+    require_choice("benchmark", name, ("ae2", "egoexolearn"))
+    require_choice("--split", split, ("val", "test"))
     for folder in (root, videos):
         if not folder.is_dir():
             raise InputError(folder, "there is no such folder", "Check the path.")

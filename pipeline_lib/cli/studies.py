@@ -6,7 +6,7 @@ from pipeline_lib.cli.experiments import Experiments
 from pipeline_lib.report.studies import figures, of_distillation, of_prism, of_subactions, tables
 from pipeline_lib.report.studies.definitions import Study
 from pipeline_lib.report.studies.estimates import estimate_study
-from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.errors import InputError, require_choice
 from pipeline_lib.runtime.progress import counted, log
 
 STUDIES = of_distillation.STUDIES | of_prism.STUDIES | of_subactions.STUDIES
@@ -18,8 +18,7 @@ def run_studies(names: list[str], seeds: int, jobs: int, shown_format: str, metr
     if unknown := [name for name in names if name not in ("all", *families, *families.values())]:
         choices = ", ".join(dict.fromkeys(families.values()))
         raise InputError(unknown[0], "there is no such study", f"Choose from all, {choices}.")
-    if shown_format not in FORMATS:
-        raise InputError("--format", f"there is no format {shown_format!r}", f"Choose from {', '.join(FORMATS)}.")
+    require_choice("--format", shown_format, FORMATS)
     studies = {
         name: study
         for name, study in STUDIES.items()

@@ -1,5 +1,6 @@
 """The error that users see, and the row that records a fault which did not stop the run."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,11 @@ class InputError(Exception):
 
     def __str__(self) -> str:
         return f"{self.where}: {self.cause}. {self.remedy}"
+
+
+def require_choice(where: str, given: str, choices: Collection[str]) -> None:
+    if given not in choices:
+        raise InputError(where, f"there is no {given!r}", f"Choose from {', '.join(choices)}.")
 
 
 @dataclass(frozen=True, kw_only=True)
