@@ -38,6 +38,11 @@ def is_intact(path: Path) -> bool:
         return False
 
 
+def discard_damaged(path: Path) -> None:
+    log.warning("%s is damaged, and will be made again.", path)
+    path.unlink(missing_ok=True)
+
+
 @functools.cache
 def code_version(*modules: str) -> str:
     """A digest of what these modules do. Their comments, docstrings and layout do not count."""
@@ -78,8 +83,7 @@ class Store:
     def holds(self, path: Path) -> bool:
         """Whether an archive is there. A damaged one is removed, so that it is made again."""
         if path.exists() and not is_intact(path):
-            log.warning("%s is damaged, and will be made again.", path)
-            path.unlink(missing_ok=True)
+            discard_damaged(path)
         _mark_used(path)
         return path.exists()
 
@@ -92,8 +96,7 @@ class Store:
         except FileNotFoundError:
             return None
         except ValueError:
-            log.warning("%s is damaged, and will be made again.", path)
-            path.unlink(missing_ok=True)
+            discard_damaged(path)
             return None
 
     def put_json(self, kind: str, key: str, item: Any) -> None:

@@ -13,7 +13,7 @@ from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import log, progress, sized
 from pipeline_lib.runtime.workers import Done, Failed, run_in_workers
 from pipeline_lib.storage.shards import open_shard
-from pipeline_lib.storage.store import Store, code_version, key_of
+from pipeline_lib.storage.store import Store, code_version, discard_damaged, key_of
 from pipeline_lib.training.corpus import Corpus
 from pipeline_lib.video.picture import Framing
 from pipeline_lib.video.sampling import SAMPLING_CODE
@@ -80,6 +80,8 @@ def _is_whole(path: Path) -> bool:
     """One that was cut short is removed, so that it is made again."""
     try:
         np.load(path, mmap_mode="r")
-    except (FileNotFoundError, EOFError, ValueError):
-        path.unlink(missing_ok=True)
+    except FileNotFoundError:
+        pass
+    except (EOFError, ValueError):
+        discard_damaged(path)
     return path.exists()
