@@ -27,6 +27,16 @@ stages:
     params: [features, dataset.max_failed_share]
     outs: [data/features, data/problems/features.parquet]
 
+  patches:
+    cmd: python -m stages.patches
+    deps:
+      - data/code/patches.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/features/index.parquet
+    params: [share_patches, models.prism.prism, prism.patches, features]
+    outs: [data/patches, data/problems/patches.parquet]
+
   rank:
     cmd: python -m stages.rank
     deps:

@@ -224,6 +224,8 @@ prism:
   stream_seconds: 8 # the windows in which whole videos are encoded; they overlap by half
   training: {epochs: 20, batch_size: 12, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.1}
 
+share_patches: true # PRISM's patch tokens are also an output, so that `dvc push` carries them
+
 subactions:
   steps: labels # in each activity: a number, auto to estimate it, or labels to count the training takes' step names
   crossfit:

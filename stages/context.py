@@ -22,7 +22,7 @@ T = TypeVar("T")
 PARAMS = Path("params.yaml")
 DATA = Path("data")
 INDEX, FEATURES, ALIGNED, RANKINGS = (DATA / name for name in ("index", "features", "aligned", "rankings"))
-STREAMS, PRISM_MODEL = DATA / "prism", DATA / "models/prism/prism"
+PATCHES, STREAMS, PRISM_MODEL = DATA / "patches", DATA / "prism", DATA / "models/prism/prism"
 CAPTIONS, REPLIES = DATA / "captions/captions.parquet", DATA / "captions/replies.parquet"
 DEMO_ROOT, DEMO_TRUTH = DATA / "simulation/recordings", DATA / "simulation/visibility.parquet"
 

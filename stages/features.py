@@ -30,7 +30,7 @@ def _for_later_stages(stage: Stage, shelf: Shelf) -> Callable[[View], Wanted]:
     for number, order in order_stills(clips, caption, shelf.store).items():
         stills.setdefault(clips[number].view.path, []).append(order)
     uses_patches = stage.untracked("models.prism.prism", bool) and shelf.gives_patches
-    kept = {take.take for take in catalog.takes if uses_patches and (patches.keep == "all" or take.split == "train")}
+    kept = {take.take for take in catalog.takes if uses_patches and patches.keeps(take.split)}
     return lambda view: Wanted(view, patches if view.take in kept else None, stills.get(view.path, []))
 
 

@@ -13,9 +13,9 @@ _PACKAGES = ("pipeline_lib", "stages")
 _SOURCE_ROOT = Path(__file__).parent.parent
 
 FINGERPRINTED = (
-    "features", "rank", "caption", "embed_text", "embed_steps", "align", "train_grounding", "train_recognition",
-    "train_prism", "train_subactions", "evaluate_grounding", "evaluate_recognition", "evaluate_ranking",
-    "evaluate_retrieval", "evaluate_subactions", "report",
+    "features", "patches", "rank", "caption", "embed_text", "embed_steps", "align", "train_grounding",
+    "train_recognition", "train_prism", "train_subactions", "evaluate_grounding", "evaluate_recognition",
+    "evaluate_ranking", "evaluate_retrieval", "evaluate_subactions", "report",
 )  # fmt: skip
 
 

@@ -3,14 +3,14 @@
 from pipeline_lib.datasets.feature_files import load_step_text
 from pipeline_lib.datasets.index_files import write_index
 from pipeline_lib.datasets.indexing import index_dataset
-from pipeline_lib.features.collection import refill_features
+from pipeline_lib.features.sharing import refill_shards
 from pipeline_lib.language.captions import refill_replies
 from pipeline_lib.runtime.digests import folder_digest, quick_digest
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import counted, log
 from pipeline_lib.storage.files import write_json
 from pipeline_lib.storage.vectors import TextVectors
-from stages.context import DATA, FEATURES, INDEX, REPLIES, Stage, run_stage
+from stages.context import DATA, FEATURES, INDEX, PATCHES, REPLIES, Stage, run_stage
 from stages.fingerprints import FINGERPRINTED, fingerprint
 from stages.params import check_params
 
@@ -53,9 +53,10 @@ def main(stage: Stage) -> None:
 
 def _refill_store(stage: Stage) -> None:
     """After `dvc pull`. It must be done here: DVC deletes a stage's outputs before it runs."""
-    views = refill_features(stage.store, FEATURES, link=stage.machine.link_outputs)
-    if views + (replies := refill_replies(stage.store, REPLIES)):
-        log.info("The store took in %s and %d caption replies from data/.", counted(views, "view"), replies)
+    link = stage.machine.link_outputs
+    shards = sum(refill_shards(stage.store, out.name, out, link=link) for out in (FEATURES, PATCHES))
+    if shards + (replies := refill_replies(stage.store, REPLIES)):
+        log.info("The store took in %s and %d caption replies from data/.", counted(shards, "shard"), replies)
 
 
 if __name__ == "__main__":

@@ -53,6 +53,7 @@ class Params:
     pretraining: PretrainingSettings
     recognition: RecognitionSettings
     prism: PrismSettings
+    share_patches: bool
     subactions: SubactionSettings
     evaluate: EvaluationSettings
 

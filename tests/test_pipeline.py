@@ -151,8 +151,9 @@ def test_after_a_pull_a_colleagues_new_take_costs_one_take(demo, tmp_path):
     colleague.run("dvc", "pull")
     assert colleague.scores() == own.scores() and not (colleague.folder / ".store").exists()
     colleague.set(simulate={"val_takes": 3})
-    printed = colleague.dvc("repro", "features", "caption")[1]
+    printed = colleague.dvc("repro", "train_prism")[1]
     assert "Features: 5 views to make, 25 in the store" in printed and "Captions: 0 replies to write" in printed
+    assert "PRISM trains on" in printed and "Patch tokens:" not in printed
 
 
 def test_moving_the_data_reruns_nothing_and_editing_a_calibration_reranks(workspace, tmp_path):

@@ -185,6 +185,19 @@ def test_timesformer_trains_on_pixels_through_the_same_loop(tmp_path, tiny, run)
     assert models_scored(workspace, "recognition") == {"majority", "ranked"}
 
 
+def test_patch_tokens_are_an_output_for_the_kept_takes_unless_switched_off(tmp_path, tiny, run):
+    workspace, out = Workspace(tmp_path / "w", tiny, add_videos(tmp_path / "root", 4)), tmp_path / "w/data/patches"
+    workspace.set(prism={"patches": {"keep": "train"}}, dataset={"split": {"val_takes": ["t0"], "val_share": 0}})
+    run(workspace, "index", "features", "patches")
+    assert {path.parent.name for path in out.glob("*/*.npz")} == {"t1"}
+    stored = {path.read_bytes() for path in workspace.folder.glob(".store/patches/*/*")}
+    assert {path.read_bytes() for path in out.glob("*/*.npz")} == stored
+    shutil.rmtree(out)
+    workspace.set(share_patches=False)
+    run(workspace, "patches")
+    assert [path.name for path in out.iterdir()] == ["left_out.txt"]
+
+
 def test_prism_learns_without_pairs_and_feeds_the_other_methods(tmp_path, tiny, run):
     workspace = on_features(tmp_path / "w", tiny, root := feature_set(tmp_path / "root"))
     workspace.set(input="prism", prism={"clips": {"views": "exo"}, "training": {"epochs": 25}, "temperature": 0.01})

@@ -1,6 +1,5 @@
 """The features of a whole data set: each view's shard from the store, made first if it is not there."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,15 +9,15 @@ from pipeline_lib.datasets.catalog import View
 from pipeline_lib.features.making import Wanted, make_shards
 from pipeline_lib.features.settings import FeatureSettings
 from pipeline_lib.features.shelf import Shelf
-from pipeline_lib.runtime.errors import InputError, Problem
+from pipeline_lib.runtime.errors import Problem
 from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import counted, log
 from pipeline_lib.storage.files import link_or_copy, write_json
 from pipeline_lib.storage.schemas import SHARDS
 from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, open_shard, shard_name
-from pipeline_lib.storage.store import Store, is_intact, is_key
-from pipeline_lib.storage.tables import read_rows, write_table
+from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.tables import write_table
 
 
 @dataclass(frozen=True)
@@ -69,20 +68,3 @@ def collect_features(
     write_table(out / INDEX_NAME, rows, SHARDS)
     write_json(out / RECIPE_NAME, shelf.recipe | {"dim": usual_dim})
     return Collected(problems, len(views) - len(rows))
-
-
-def refill_features(store: Store, out: Path, *, link: bool) -> int:
-    """Gives the store the shards under `out` that it lacks, as after `dvc pull`. Returns how many."""
-    added = 0
-    with contextlib.suppress(InputError):  # there is no such output yet
-        for row in read_rows(out / INDEX_NAME, SHARDS):
-            shard = out / shard_name(row["take"], row["camera"])
-            if not is_key(row["key"]) or (path := store.path("features", row["key"], ".npz")).exists():
-                continue
-            if is_intact(shard):
-                if row["notes"]:
-                    store.put_json("features", row["key"], row["notes"])
-                with store.adding(path) as partial:
-                    link_or_copy(shard.resolve(), partial, link=link)
-                added += 1
-    return added

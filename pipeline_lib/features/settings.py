@@ -39,3 +39,6 @@ class PatchSettings:
     @property
     def cells(self) -> int:
         return self.grid[0] * self.grid[1]
+
+    def keeps(self, split: str | None) -> bool:
+        return self.keep == "all" or split == "train"

@@ -63,3 +63,4 @@ prism:
   accumulation: 14
   rate_decays: false
   training: {epochs: 6, batch_size: 4, learning_rate: 7.0e-5, weight_decay: 0.01}
+share_patches: false
