@@ -182,6 +182,17 @@ def test_damage_in_the_middle_is_never_passed_over(tmp_path):
         list(sample_with_pyav(path, 1, Framing(), notes))
 
 
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    def add_title(made):
+        made.metadata["title"] = "Cafe!"
+        return []
+
+    path = write_numbered(tmp_path / "a.mp4", 60, before=add_title)
+    assert path.read_bytes().count(b"Cafe!") == 1
+    path.write_bytes(path.read_bytes().replace(b"Cafe!", "Café!".encode("latin-1")))
+    assert estimate_seconds(path) == 2
+
+
 def test_equal_frames_give_equal_bytes_whatever_the_memory_held(tmp_path):
     script = """
 import pathlib, sys, numpy as np

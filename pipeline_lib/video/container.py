@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import av
 from av.codec.hwaccel import HWAccel
@@ -18,6 +19,9 @@ MAX_SECONDS = 48 * 3600
 MAX_BYTES = 2 * 10**12
 
 COPY_AGAIN = "Copy or download it again, or re-encode it with ffmpeg."
+
+# PyAV 18, the last for Python 3.11, must be told to accept tags that are not UTF-8. Later ones refuse the argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 @contextmanager
@@ -37,9 +41,7 @@ def open_video(path: Path, gpu: int | None = None) -> Iterator[tuple[InputContai
     options = {"protocol_whitelist": "file", "max_pixels": str(MAX_FRAME_PIXELS)}
     hardware = None if gpu is None else HWAccel("cuda", str(gpu), allow_software_fallback=True)
     try:
-        with av.open(
-            f"file:{path.absolute()}", options=options, metadata_errors="replace", hwaccel=hardware
-        ) as container:
+        with av.open(f"file:{path.absolute()}", options=options, hwaccel=hardware, **_ANY_TAGS) as container:
             stream = _shown_stream(path, container)
             _refuse_cut_short(path, stream, size)
             stream.codec_context.thread_count = 1  # FFmpeg's threads can hang beside torch's

@@ -25,7 +25,7 @@ def length_of(path: Path) -> Iterator[float]:
 
 def whole_frame_rate(path: Path) -> int:
     with open_video(path) as (_, stream):
-        return max(1, round(stream.average_rate or stream.guessed_rate or 30))
+        return max(1, round(float(stream.average_rate or stream.guessed_rate or 30)))
 
 
 def _confirmed_header_seconds(stream: VideoStream) -> float | None:
@@ -47,6 +47,6 @@ def _scanned_seconds(path: Path, container: InputContainer, stream: VideoStream)
         ticks = packet.duration or (stamp - last if last is not None and stamp > last else ticks)
         first = stamp if first is None else min(first, stamp)
         last, end = stamp, max(end, stamp + ticks)
-    if first is None or stream.time_base is None:
+    if first is None or not stream.time_base:
         raise InputError(path, "it holds no frames", COPY_AGAIN)
     return float((end - first) * stream.time_base)
