@@ -18,7 +18,7 @@ stages:
     cmd: python -m stages.index
     always_changed: true
     deps: [data/simulation/recordings]
-    params: [dataset, transfer.models]
+    params: [dataset, transfer.models, seed]
     outs: [data/index, data/code, data/problems/index.parquet]
 
   features:
@@ -69,6 +69,37 @@ stages:
     deps: [data/code/embed_steps.json, data/index/steps.parquet, data/index/step_text.parquet]
     params: [text]
     outs: [data/text/steps.parquet, data/problems/embed_steps.parquet]
+
+  train_labelling:
+    foreach: [clock, linear, supervised]
+    do:
+      cmd: python -m stages.train_labelling ${item}
+      deps:
+        - data/code/train_labelling.json
+        - data/index/takes.parquet
+        - data/index/steps.parquet
+        - data/index/transfer.json
+        - data/features
+      params:
+        - models.labelling.${item}
+        - labelling
+        - transfer
+        - seed
+      outs:
+        - data/models/labelling/${item}
+        - data/curves/labelling/${item}.csv
+        - data/problems/train_labelling@${item}.parquet
+
+  label:
+    cmd: python -m stages.label
+    deps:
+      - data/code/label.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/index/steps.parquet
+      - data/features
+      - data/models/labelling/supervised
+    outs: [data/labels, data/problems/label.parquet]
 
   train_prism:
     cmd: python -m stages.train_prism
@@ -180,6 +211,9 @@ stages:
 
   evaluate:
     foreach:
+      labelling:
+        deps: [models/labelling, features, rankings/evaluation.parquet, features, features, features]
+        params: [evaluate, evaluate, evaluate]
       grounding:
         deps: [models/grounding, aligned, rankings/evaluation.parquet, aligned, aligned, aligned]
         params: [grounding.windows.chunk_seconds, evaluate, evaluate]

@@ -1,6 +1,6 @@
 # Every parameter of the pipeline. A misspelt key or an impossible value is refused before any work starts.
 # Try one out with: dvc exp run -S curriculum.phases=5
-format_version: 2
+format_version: 3
 
 seed: 0 # of all training
 
@@ -31,6 +31,8 @@ dataset:
     val_takes: [] # these always go to val...
     val_environments: [] # ...and so do all takes in these
     held_out_share: 0.15 # of the training takes, on which checkpoints are chosen
+    cross_validate_below: 20 # with fewer labelled training takes, none is held out: folds choose, and then all are fitted
+    labelled_takes: null # keeps the labels of only so many training takes of each activity, drawn by the seed
   features: # ready-made features, in place of extraction
     source: auto # auto (video, else Ego-Exo4D's own features), video, omnivore, maws or files
     folder: null # of your own <take>/<camera>.npy or .pt files, relative to root
@@ -62,8 +64,10 @@ features:
   fit: stretch # stretch and pad keep the sides; crop keeps the centre, as most models' own recipe does
   layers: [0, 1] # as the model's library counts them; -1 is the last
   pooling: foreground # output (the model's own vector), mean, max, or foreground (what differs from the background)
-  frames_per_second: 1 # averaged for an image model; the rate within a video model's clip
-  clip_frames: null # that a video model sees around each second; null is its own number
+  rows_per_second: 1 # of features; steps of a few seconds need 4
+  frames_per_second: 1 # averaged into rows, and at least one for each; the rate within a video model's clip
+  motion: false # true adds measures of change between those frames to each row
+  clip_frames: null # that a video model sees around each row; null is its own number
   decoder: pyav # or decord
 
 ranking: # for training; evaluation always uses the paper's rule at 0.7 m
@@ -100,10 +104,14 @@ text:
 input: features # of grounding, recognition and sub-actions: features, or prism for its view-invariant stream
 
 models: # switch off those that you do not need
+  labelling:
+    clock: true # a control that sees no video
+    linear: true # a control: a ridge classifier and Viterbi decoding
+    supervised: true # what `label` uses
   grounding:
     plain: true # the paper's model
     distilled: true # the same, with curriculum distillation
-    dense: true # scores every second; the default of `crossview ground`
+    dense: true # scores every row; the default of `crossview ground`
     dense_distilled: false
   recognition:
     plain: true
@@ -121,20 +129,26 @@ transfer:
   models: null # another workspace's data/models folder, to score its models on this data set
   fine_tune: false # true trains them further here
 
+labelling: # supervised
+  network: true # false leaves out the temporal network, which takes most of the training time
+
+# Where a model's epochs come to fewer than its min_updates, each epoch is lengthened.
 align:
   enabled: true # false passes the features on as they are
   already_shared: false # with enabled: false, whether video and text features are in one space anyway
   input: backbone # or vi_encoder: the features of that pre-training, as in the paper's baseline
+  context: false # true gives each row the mean and slope of those around it
   dim: 32
   separate_ego: true # ego views get a projection of their own
   dropout: 0.2
-  training: {epochs: 12, batch_size: 256, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
+  training: {epochs: 12, min_updates: 200, batch_size: 256, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
 
 grounding:
   windows:
     chunk_seconds: 64
     hop_seconds: 5 # an epoch has one window for every so many seconds of each view
     shortest_crop: 0.4 # of a chunk, or of a shorter view
+    whole_share: 0.0 # of the windows, which are not cropped at all
     stretch: 0.4 # time runs up to 1 + this times faster or slower
   regression: # plain and distilled
     width: 64
@@ -146,15 +160,16 @@ grounding:
     iou_weight: 1.0
     span_head: mlp # the authors' code: linear
     encoder_output: last # the authors' code: mean, over the layers
+    positions: null # a number resamples every window to so many, however short; null has one for each row of a chunk
     position_offset: 0 # the authors' code: 32
-    training: {epochs: 14, batch_size: 32, learning_rate: 2.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
+    training: {epochs: 14, min_updates: 400, batch_size: 32, learning_rate: 2.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
   dense: # dense and dense_distilled
     width: 16
     heads: 2
     layers: 1
     input_dropout: 0.3
     absent_steps: 4 # asked of each window besides its own, so that the model learns to say no
-    training: {epochs: 8, batch_size: 32, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
+    training: {epochs: 8, min_updates: 250, batch_size: 32, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
 
 curriculum: # distilled and dense_distilled
   enabled: true # false: every exo view learns from the best one, and that one from the ego
@@ -175,17 +190,17 @@ pretraining: # the clip encoder of recognition, and its contrastive pre-training
   width: 64
   heads: 4
   layers: 1
-  frames: 8 # seconds, spread evenly over a clip
+  frames: 8 # rows, spread evenly over a clip
   input_dropout: 0.2
   shortest_seconds: 6
   longest_seconds: 18
   temperature: 0.1
-  training: {epochs: 60, batch_size: 32, learning_rate: 2.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
+  training: {epochs: 60, min_updates: 200, batch_size: 32, learning_rate: 2.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
 
 recognition:
   timesformer: null # a TimeSformer's hub name or folder, to train on pixels and not on features
   train_views: all # or exo
-  training: {epochs: 20, batch_size: 32, learning_rate: 1.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
+  training: {epochs: 20, min_updates: 300, batch_size: 32, learning_rate: 1.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
 
 prism:
   patches: # the backbone's maps, at features.frames_per_second, kept in the store
@@ -222,7 +237,7 @@ prism:
   accumulation: 1 # batches in each update
   rate_decays: true # the paper holds it after the warm-up
   stream_seconds: 8 # the windows in which whole videos are encoded; they overlap by half
-  training: {epochs: 20, batch_size: 12, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.1}
+  training: {epochs: 20, min_updates: 300, batch_size: 12, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.1}
 
 share_patches: true # PRISM's patch tokens are also an output, so that `dvc push` carries them
 
@@ -236,7 +251,7 @@ subactions:
     dim: 20
     background_percentile: 0 # the authors: 75 on YouTube Instructions
     max_epoch_frames: 32768 # of each activity; null is all
-    training: {epochs: 30, batch_size: 256, learning_rate: 1.0e-3, weight_decay: 1.0e-4, warm_up_share: 0.0}
+    training: {epochs: 30, min_updates: 0, batch_size: 256, learning_rate: 1.0e-3, weight_decay: 1.0e-4, warm_up_share: 0.0}
   ude:
     dim: 64
     groups: 128 # of the positional encoding
@@ -247,7 +262,7 @@ subactions:
     viterbi: true
     background_percentile: 0
     max_epoch_frames: 32768
-    training: {epochs: 30, batch_size: 256, learning_rate: 1.0e-3, weight_decay: 0.0, warm_up_share: 0.0}
+    training: {epochs: 30, min_updates: 0, batch_size: 256, learning_rate: 1.0e-3, weight_decay: 0.0, warm_up_share: 0.0}
 
 evaluate:
   splits: [val, test] # takes of these splits are reported

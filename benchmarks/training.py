@@ -100,7 +100,7 @@ def classifying(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> 
     encoder = new_clip_encoder(corpus, params.section("pretraining", PretrainingSettings))
     model = Recognizer(encoder, list(map(str, range(corpora.LABELS))), {}).to(DEVICE)
     read = feature_reader(corpus) if loading else functools.partial(from_files, corpus)
-    objective = recognition._Classification(model, corpus, *step_clips(corpus, exo_only=False), read)
+    objective = recognition._Classification(model, corpus, *step_clips(corpus, scored_only=False), read)
     if loading:
         loading.around(objective, "read")
     return model, objective, 128

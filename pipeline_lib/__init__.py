@@ -12,6 +12,7 @@ _HOMES = {
     "ground": "api.grounding",
     "recognize": "api.recognition",
     "search": "api.searching",
+    "label": "api.labelling",
     "segment": "api.segmenting",
     "cut": "api.cutting",
     "InputError": "runtime.errors",

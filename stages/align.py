@@ -1,4 +1,4 @@
-"""Makes the per-second input of the grounding models, in one space with the step names."""
+"""Makes the input of the grounding models, in one space with the step names."""
 
 from pathlib import Path
 

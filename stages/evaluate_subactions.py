@@ -13,7 +13,8 @@ from stages.inputs import TRAINING_RANKING, method_inputs
 def main(stage: Stage) -> None:
     catalog, settings = read_index(INDEX, "takes", "views", "steps"), stage.section("evaluate", EvaluationSettings)
     shards, rankings = method_inputs(stage).shards, read_table(TRAINING_RANKING, schemas.RANKINGS)
-    write_results(stage, evaluate_subactions(shards, catalog, rankings, trained_models("subactions"), settings))
+    models = trained_models("subactions")
+    write_results(stage, evaluate_subactions(shards, catalog, rankings, models, settings, stage.root, stage.machine))
 
 
 if __name__ == "__main__":

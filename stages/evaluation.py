@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline_lib.evaluation.results import Results
+from pipeline_lib.evaluation.verdicts import write_verdicts
 from pipeline_lib.storage.files import mark_left_out
 from pipeline_lib.storage.schemas import SCORES
 from pipeline_lib.storage.tables import write_table
@@ -22,5 +23,7 @@ def write_results(stage: Stage, results: Results) -> None:
         write_table(DATA / f"{name}.parquet", table, table.schema)
     write_table(DATA / "evaluation" / stage.variant / "scores.parquet", results.scores, SCORES)
     write_table(DATA / "evaluation" / stage.variant / "measures.parquet", results.measures, SCORES)
+    models = {} if stage.variant == "ranking" else trained_models(stage.variant.replace("retrieval", "prism"))
+    write_verdicts(DATA / "evaluation" / stage.variant, results.scores, models)
     stage.problems += results.problems
     forget_finished(stage.store)

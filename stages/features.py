@@ -1,4 +1,4 @@
-"""One vector per second of every view. The same pass leaves patch tokens and the captioner's frames in the store."""
+"""Rows of features for every view. The same pass leaves patch tokens and the captioner's frames in the store."""
 
 from collections.abc import Callable
 

@@ -15,7 +15,8 @@ _SOURCE_ROOT = Path(__file__).parent.parent
 FINGERPRINTED = (
     "features", "patches", "rank", "caption", "embed_text", "embed_steps", "align", "train_grounding",
     "train_recognition", "train_prism", "train_subactions", "evaluate_grounding", "evaluate_recognition",
-    "evaluate_ranking", "evaluate_retrieval", "evaluate_subactions", "report",
+    "evaluate_ranking", "evaluate_retrieval", "evaluate_subactions", "train_labelling", "evaluate_labelling", "label",
+    "report",
 )  # fmt: skip
 
 

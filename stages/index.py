@@ -17,7 +17,7 @@ from stages.params import check_params
 
 def main(stage: Stage) -> None:
     params = check_params()
-    catalog = index_dataset(stage.root, params.dataset, params.machine, stage.store)
+    catalog = index_dataset(stage.root, params.dataset, params.machine, stage.store, params.seed)
     stage.problems += catalog.problems
     failed = catalog.unreadable_views
     stage.limit_failures(failed, failed + len(catalog.views), params.dataset.max_failed_share)

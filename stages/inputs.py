@@ -24,7 +24,7 @@ TRAINING_RANKING = RANKINGS / "training.parquet"
 
 @dataclass(frozen=True)
 class MethodInputs:
-    """The per-second features that the parameter `input` chooses."""
+    """The features that the parameter `input` chooses."""
 
     shards: Path
 

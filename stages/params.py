@@ -18,14 +18,16 @@ from pipeline_lib.runtime.sections import load_yaml, parse_section
 from pipeline_lib.simulation.settings import SimulationSettings
 from pipeline_lib.storage.tables import refuse_newer
 from pipeline_lib.subactions.settings import SubactionSettings, SubactionSwitches
+from pipeline_lib.tasks.labelling.settings import LabellingSettings, LabellingSwitches
 from pipeline_lib.training.settings import Input, TransferSettings
 from stages.context import PARAMS
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Switches:
+    labelling: LabellingSwitches
     grounding: GroundingSwitches
     recognition: RecognitionSwitches
     prism: PrismSwitches
@@ -47,6 +49,7 @@ class Params:
     text: TextSettings
     models: Switches
     transfer: TransferSettings
+    labelling: LabellingSettings
     align: AlignSettings
     grounding: GroundingSettings
     curriculum: CurriculumSettings

@@ -2,6 +2,7 @@
 
 from pipeline_lib.datasets.index_files import read_index
 from pipeline_lib.datasets.settings import PoseSettings
+from pipeline_lib.evaluation.verdicts import read_verdicts
 from pipeline_lib.report import summary
 from pipeline_lib.report.merging import ALL_PROBLEMS, merge_problems, merge_scores
 from pipeline_lib.report.page.sources import Sources
@@ -25,14 +26,19 @@ def main(stage: Stage) -> None:
 
     sources = Sources(DATA, stage.root, catalog, stage.machine, stage.store)
     poses, hand_distance = stage.section("poses", PoseSettings), stage.section("ranking.hand_distance", float)
+    verdicts = read_verdicts(sorted((DATA / "evaluation").iterdir()))
+    beaten = [sentence for sentences in verdicts.values() for sentence in sentences]
     is_simulated = stage.root == DEMO_ROOT
     write_text(
-        _PAGE, render_page(sources, scores + measures, problems, poses, hand_distance, is_simulated=is_simulated)
+        _PAGE,
+        render_page(sources, scores + measures, problems, poses, hand_distance, beaten, is_simulated=is_simulated),
     )
     problems += [{"stage": "report"} | vars(problem) for problem in sources.problems]
     write_table(_RESULTS / "problems.parquet", problems, ALL_PROBLEMS)
 
     log.info("%s", "\n".join(summary.score_lines(summary.headlines(scores), "task", "model", "metric")))
+    for sentence in beaten:
+        log.warning("%s", sentence)
     if problems:
         stages = ", ".join(dict.fromkeys(problem["stage"] for problem in problems))
         log.warning("%s (%s): see data/results/problems.parquet.", counted(len(problems), "problem"), stages)

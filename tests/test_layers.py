@@ -4,6 +4,7 @@ import pipeline_lib
 from stages.fingerprints import imported_names
 
 LAYERS = [
+    ["methods"],
     ["runtime"],
     ["storage", "geometry", "metrics"],
     ["video"],
@@ -11,7 +12,7 @@ LAYERS = [
     ["ranking", "features", "language"],
     ["training"],
     ["evaluation"],
-    ["distillation", "prism", "subactions"],
+    ["distillation", "prism", "subactions", "tasks"],
     ["report"],
     ["api"],
     ["cli"],

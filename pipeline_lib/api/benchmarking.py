@@ -35,7 +35,7 @@ def run_ae2(root: Path, reader: VideoReader, resamples: int) -> Results:
             times = (frames + 0.5) / len(frames) * view.seconds
             stream = reader.prism.streams(reader.prism.split(reader.tokens(view)))[:, INVARIANT]
             vectors = {
-                "backbone": _at(times, reader.features(view), 1),
+                "backbone": _at(times, reader.features(view), reader.rows_per_second),
                 "prism": _at(times, stream, reader.prism.frames_per_second),
             }
             by_split[video.split].append(PhaseVideo(str(video.path), "", video.is_ego, frames, video.phases, vectors))
@@ -110,6 +110,8 @@ def _embed_spans(spans: Iterable[Span], folder: Path, reader: VideoReader, resul
         times, rate = [(span.start_seconds, span.end_seconds) for span in own], reader.prism.frames_per_second
         runs = [frames_within(view, *span, rate, len(tokens)) for span in times]
         vectors["prism"] |= zip(own, reader.prism.clips(reader.prism.split(tokens), runs)[:, INVARIANT], strict=True)
-        pooled = [unit(rows[frames_within(view, *span, 1, len(rows))].mean(axis=0)) for span in times]
+        pooled = [
+            unit(rows[frames_within(view, *span, reader.rows_per_second, len(rows))].mean(axis=0)) for span in times
+        ]
         vectors["backbone"] |= zip(own, pooled, strict=True)
     return vectors

@@ -1,4 +1,4 @@
-"""`crossview embed`: a vector for each second of videos that belong to no data set."""
+"""`crossview embed`: rows of features for videos that belong to no data set."""
 
 import itertools
 import os
@@ -16,6 +16,7 @@ from pipeline_lib.api.videos import VideoReader
 from pipeline_lib.distillation.projection import Projection
 from pipeline_lib.distillation.recognition.encoders import ClipEncoder
 from pipeline_lib.distillation.recognition.model import Recognizer
+from pipeline_lib.evaluation.verdicts import warn_if_beaten
 from pipeline_lib.features.settings import FeatureSettings
 from pipeline_lib.features.shelf import Shelf
 from pipeline_lib.prism.streams import STREAMS
@@ -42,7 +43,7 @@ def embed(
     ego: bool = False,
     device: str | None = None,
 ) -> np.ndarray:
-    """(seconds, dim) float32, from a trained model's folder, or else as a backbone's own output.
+    """(rows, dim) float32, from a trained model's folder, or else as a backbone's own output.
 
     `stream` chooses between PRISM's two. `ego` tells a grounding model that the camera is head-worn.
     """
@@ -82,12 +83,19 @@ def by_model(folder: Path, stream: str, machine: MachineSettings, store: Store, 
         return replace(VideoReader.of_prism(folder, machine, store), stream=stream), np.asarray
     if task == "recognition":
         recognizer = Recognizer.load(folder)
+        warn_if_beaten(folder)
         if not isinstance(encoder := recognizer.encoder, ClipEncoder):
             raise InputError(folder, "a TimeSformer encodes clips, not seconds", "Use `crossview recognize`.")
         reader = VideoReader.like(recognizer.recipes["features"], folder, machine, store)
-        return reader, lambda rows: encoder.requires_grad_(False).around_each_second(torch.from_numpy(rows)).numpy()
-    folder = folder / "align" if task == "grounding" else folder
+        return (
+            reader,
+            lambda rows: (
+                encoder.requires_grad_(False).around_each_row(torch.from_numpy(rows), reader.rows_per_second).numpy()
+            ),
+        )
+    own, folder = folder, folder / "align" if task == "grounding" else folder
     projection = Projection.load(folder)
+    warn_if_beaten(own)
     reader = VideoReader.like(projection.recipes["features"], folder, machine, store)
     return reader, lambda rows: projection.project_video(rows, is_ego=is_ego)
 
@@ -100,12 +108,15 @@ def embed_videos(videos: list[Path], out: Path, embedder: Embedder) -> pl.DataFr
     for path, view in itertools.chain.from_iterable(groups):
         if isinstance(view, InputError):
             log.error("%s", view)
-            rows.append((str(path), None, None, None))
+            rows.append((str(path), None, None, None, None))
             continue
         write_shard(out / names[path], vectors := finish(reader.rows(view)))
-        rows.append((str(path), str(out / names[path]), *vectors.shape))
+        seconds = -(-len(vectors) // reader.rows_per_second)
+        rows.append((str(path), str(out / names[path]), seconds, vectors.shape[1], len(vectors)))
     return pl.DataFrame(
-        rows, {"video": pl.String, "file": pl.String, "seconds": pl.Int64, "dim": pl.Int64}, orient="row"
+        rows,
+        {"video": pl.String, "file": pl.String, "seconds": pl.Int64, "dim": pl.Int64, "rows": pl.Int64},
+        orient="row",
     )
 
 

@@ -1,7 +1,6 @@
 """`crossview search`: moments in the indexed takes that are like a clip or a sentence, from any view."""
 
 import json
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.api.videos import VideoReader, span_within
 from pipeline_lib.datasets.names import VIDEO_SUFFIXES
+from pipeline_lib.evaluation.verdicts import warn_if_beaten
 from pipeline_lib.geometry.poses import unit
 from pipeline_lib.language.text_vectors import embed_like
 from pipeline_lib.prism.clips import frames_within
@@ -20,11 +20,10 @@ from pipeline_lib.prism.model import Prism
 from pipeline_lib.runtime.devices import choose_device
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import progress
-from pipeline_lib.storage.schemas import SHARDS
-from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, open_shard
+from pipeline_lib.storage.shards import RECIPE_NAME, open_shard, read_shard_index
 from pipeline_lib.storage.store import scratch_store
-from pipeline_lib.storage.tables import read_rows
 from pipeline_lib.training.model_folder import model_digest
+from pipeline_lib.video.clock import offset_rows
 
 _COLUMNS = {"take": pl.String, "camera": pl.String} | dict.fromkeys(
     ["start_seconds", "end_seconds", "similarity"], pl.Float64
@@ -33,7 +32,7 @@ _USUAL_SECONDS, _LONGEST_SECONDS = 6, 32
 _VIEWS_FOR_THE_MEAN = 64
 
 Likeness = Callable[[np.ndarray], np.ndarray]
-"""From (windows, seconds, width) of the invariant stream, to a similarity for each."""
+"""From (windows, rows, width) of the invariant stream, to a similarity for each."""
 
 
 def search(
@@ -54,25 +53,27 @@ def search(
     folder, machine = Path(model), Defaults().machine(device)
     prism = Prism.load(folder).to(choose_device(machine.device))
     streams = _streams_of(folder, index)
-    shards = read_rows(streams / "invariant" / INDEX_NAME, SHARDS)
+    shards = read_shard_index(streams / "invariant")
+    rate = prism.rows_per_second
     if isinstance(query, Path) or Path(query).suffix.lower() in VIDEO_SUFFIXES:
         with scratch_store() as store:
             reader = VideoReader.of_prism(folder, machine, store, prism)
             view = reader.one(Path(query))
             rows = reader.rows(view).astype(np.float32)
-        clip = rows[frames_within(view, *span_within(view, start_seconds, end_seconds), 1, len(rows))]
-        seconds, likeness = min(len(clip), _LONGEST_SECONDS), _to_clip(unit(clip.mean(axis=0)))
+        clip = rows[frames_within(view, *span_within(view, start_seconds, end_seconds), rate, len(rows))]
+        length, likeness = min(len(clip), _LONGEST_SECONDS * rate), _to_clip(unit(clip.mean(axis=0)))
     elif not query.strip() or (start_seconds, end_seconds) != (None, None):
         raise InputError("query", "a sentence needs words, and has no start or end", "Give a sentence, or a video.")
     else:
+        warn_if_beaten(folder)
         some = shards[:: -(-len(shards) // _VIEWS_FOR_THE_MEAN)]
         setting = np.mean([open_shard(streams / "variant" / each["path"]).mean(0, np.float32) for each in some], axis=0)
         [text] = embed_like([query], prism.recipes["text"], folder, machine)
-        seconds, likeness = _USUAL_SECONDS, lambda windows: prism.in_words(windows, setting) @ text
+        length, likeness = _USUAL_SECONDS * rate, lambda windows: prism.in_words(windows, setting) @ text
     found = []
     with progress("Searching", len(shards)) as advance:
         for shard in shards:
-            found += _apart(_moments(streams / "invariant", shard, seconds, likeness), top)
+            found += _apart(_moments(streams / "invariant", shard, length, likeness), top)
             advance(1)
     return pl.DataFrame(_apart(found, top), _COLUMNS, orient="row")
 
@@ -91,12 +92,12 @@ def _streams_of(model: Path, index: Path | str | None) -> Path:
     return streams
 
 
-def _moments(folder: Path, shard: dict[str, Any], seconds: int, likeness: Likeness) -> list[tuple]:
-    rows, shift = open_shard(folder / shard["path"]).astype(np.float32), math.ceil(shard["offset_seconds"] - 0.5)
-    length = min(seconds, len(rows))
+def _moments(folder: Path, shard: dict[str, Any], length: int, likeness: Likeness) -> list[tuple]:
+    rows, rate = open_shard(folder / shard["path"]).astype(np.float32), shard["rows_per_second"]
+    length, shift = min(length, len(rows)), offset_rows(shard["offset_seconds"], rate)
     similarities = likeness(sliding_window_view(rows, length, axis=0).swapaxes(1, 2)).tolist()
     return [
-        (shard["take"], shard["camera"], max(0, start), start + length, round(value, 4))
+        (shard["take"], shard["camera"], max(0, start) / rate, (start + length) / rate, round(value, 4))
         for start, value in enumerate(similarities, shift)
         if start + length > 0
     ]

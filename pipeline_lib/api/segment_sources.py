@@ -15,8 +15,9 @@ from pipeline_lib.datasets.index_files import read_index
 from pipeline_lib.datasets.listing import visible_files
 from pipeline_lib.datasets.names import VIDEO_SUFFIXES
 from pipeline_lib.runtime.errors import InputError, Problem
+from pipeline_lib.runtime.sections import load_yaml
 from pipeline_lib.storage.schemas import RANKINGS, SHARDS
-from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, shard_name, write_shard
+from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, extent, shard_name, write_shard
 from pipeline_lib.storage.store import Store
 from pipeline_lib.storage.tables import read_table, write_table
 from pipeline_lib.subactions.activities import UNNAMED, Activity, activities_of
@@ -44,6 +45,9 @@ class Source:
     problems: list[Problem] = field(default_factory=list)
     recipes: dict[str, Any] = field(default_factory=dict)
     """How the features were made, once the first activity has come, and where crossview made them."""
+
+    videos: tuple[Path, list[View]] = (Path(), [])
+    """Likewise, the readable videos, with the folder that their paths start from."""
 
     def activities(self) -> Iterator[Activity]:
         root = self.root
@@ -83,7 +87,11 @@ class Source:
         data = next((folder for folder in shards.resolve().parents if (folder / "index/takes.parquet").is_file()), None)
         if data is None:
             raise InputError(shards, "there is no data/index beside it", "Name the features inside their workspace.")
-        ranking, catalog = data / "rankings/training.parquet", read_index(data / "index", "takes", "steps")
+        ranking, catalog = data / "rankings/training.parquet", read_index(data / "index", "takes", "views", "steps")
+        if (params := data.parent / "params.yaml").is_file():
+            stated = load_yaml(params).get("dataset", {}).get("root") or "data/simulation/recordings"
+            root = data.parent / Path(stated).expanduser()
+            self.videos = root, [view for view in catalog.views if (root / view.path).is_file()]
         recipe = json.loads((shards / RECIPE_NAME).read_bytes())
         self.recipes = {} if "prism" in recipe else {"features": recipe}
         rankings = read_table(ranking, RANKINGS) if ranking.exists() else None
@@ -130,8 +138,13 @@ class Source:
                     continue
                 name, features = shard_name(view.take, view.camera), reader.rows(loose)
                 write_shard(Path(scratch, name), features)
-                rows.append(vars(view) | {"path": name, "seconds": len(features), "dim": features.shape[1]})
+                rows.append(
+                    vars(view)
+                    | extent(len(features), reader.rows_per_second)
+                    | {"path": name, "dim": features.shape[1]}
+                )
             write_table(Path(scratch, INDEX_NAME), rows, SHARDS)
+            self.videos = root, [view for view in catalog.views if isinstance(prepared[root / view.path], View)]
             self.recipes = self.model[1] if self.model else {"features": reader.shelf.recipe}
             yield from activities_of(Path(scratch), catalog.takes, catalog, rankings, self.view_decay)
 

@@ -12,6 +12,7 @@ from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.api.segment_sources import Source
 from pipeline_lib.datasets.benchmarks.frame_features import Orientation
 from pipeline_lib.evaluation.settings import EvaluationSettings
+from pipeline_lib.evaluation.verdicts import warn_if_beaten
 from pipeline_lib.report.timelines import draw_timelines
 from pipeline_lib.runtime.errors import InputError, require_choice
 from pipeline_lib.runtime.progress import counted, log, summarize_problems
@@ -20,7 +21,7 @@ from pipeline_lib.storage.schemas import PROBLEMS, SCORES
 from pipeline_lib.storage.store import Store
 from pipeline_lib.storage.tables import to_table, write_table
 from pipeline_lib.subactions.activities import Activity
-from pipeline_lib.subactions.findings import SEGMENTS, USAGE, Findings
+from pipeline_lib.subactions.findings import FRAMES, SEGMENTS, USAGE, Findings
 from pipeline_lib.subactions.model import EqualSplit, SubactionModel, count_steps
 from pipeline_lib.subactions.recordings import Recording
 from pipeline_lib.subactions.settings import METHODS, SubactionSettings
@@ -58,6 +59,8 @@ def segment(
     if model is not None and (method, steps) != (None, None):
         raise InputError("model", "it has its own method and number of steps", "Give one or the other.")
     trained = None if model is None else SubactionModel.load(Path(model))
+    if model is not None:
+        warn_if_beaten(Path(model))
     source = Source(
         root=Path(root),
         defaults=defaults,
@@ -83,6 +86,8 @@ def segment(
             continue
         classes = [findings.add(name, each, count, own) for name, own in found.items()]
         pictures[each.name] = draw_timelines(each, next(iter(found.values())), classes[0]).png()
+    by_camera, problems = findings.number_frames(*source.videos, defaults.machine(device))
+    source.problems += problems
     summarize_problems(source.problems, str(out / "problems.parquet"))
     if not pictures:
         raise InputError(
@@ -91,6 +96,7 @@ def segment(
     first = trained or replace(models[asked[0]], recipes=source.recipes)
     segments = to_table((row for row in findings.segments if row["model"] == first.method), SEGMENTS)
     write_table(out / "segments.parquet", segments, SEGMENTS)
+    write_table(out / "frames.parquet", (row for row in by_camera if row["model"] == first.method), FRAMES)
     write_table(out / "problems.parquet", source.problems, PROBLEMS)
     _write_findings(out, findings, pictures, defaults.section("evaluate", EvaluationSettings).resamples)
     if not trained:

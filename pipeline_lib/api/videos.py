@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from pipeline_lib.datasets.catalog import View
+from pipeline_lib.evaluation.verdicts import warn_if_beaten
 from pipeline_lib.features.making import Wanted, make_shards
-from pipeline_lib.features.settings import FeatureSettings, PatchSettings
+from pipeline_lib.features.settings import IMPLIED, FeatureSettings, PatchSettings
 from pipeline_lib.features.shelf import Shelf
 from pipeline_lib.features.tokens import TokenSource
 from pipeline_lib.prism.model import Prism
@@ -49,6 +50,10 @@ def loose_view(path: Path, machine: MachineSettings) -> View:
     return view
 
 
+def cameras(video: Path | str, others: Sequence[Path | str] | Path | str) -> list[Path]:
+    return list(dict.fromkeys(map(Path, [video, *([others] if isinstance(others, Path | str) else others)])))
+
+
 def span_within(view: View, start: float | None, end: float | None) -> tuple[float, float]:
     span = (start or 0.0, view.seconds if end is None else min(end, view.seconds))
     if (start, end) != (None, None) and not 0 <= span[0] < span[1]:
@@ -72,9 +77,8 @@ class VideoReader:
         if recipe.get("ready_made", True):
             cause = "it was trained on ready-made features, which only their maker can compute"
             raise InputError(folder, cause, "Train on video.")
-        settings = parse_section(
-            FeatureSettings, {key.name: recipe[key.name] for key in fields(FeatureSettings)}, "", folder
-        )
+        stated = {key.name: (IMPLIED | recipe)[key.name] for key in fields(FeatureSettings)}
+        settings = parse_section(FeatureSettings, stated, "", folder)
         shelf = Shelf(Path(), store, settings, same_model(settings.backbone, recipe["revision"], folder))
         prism = Prism.load(folder / "prism").to(choose_device(machine.device)) if "prism" in recipe else None
         return cls(shelf, machine, prism)
@@ -85,7 +89,12 @@ class VideoReader:
     ) -> "VideoReader":
         """`prism` is the folder's model, where the caller has loaded it already."""
         prism = prism or Prism.load(folder).to(choose_device(machine.device))
+        warn_if_beaten(folder)
         return replace(cls.like(prism.recipes["features"], folder, machine, store), prism=prism)
+
+    @property
+    def rows_per_second(self) -> int:
+        return self.shelf.settings.rows_per_second
 
     def prepare(self, paths: Sequence[Path]) -> dict[Path, View | InputError]:
         """Decodes each video once. One that cannot be read costs only itself."""
@@ -108,23 +117,30 @@ class VideoReader:
                 log.warning("%s: %s.", path, note)
         return found
 
+    def all(self, paths: Sequence[Path]) -> list[View]:
+        """As `prepare`, where every video is needed."""
+        views = []
+        for view in self.prepare(paths).values():
+            if isinstance(view, InputError):
+                raise view
+            views.append(view)
+        return views
+
     def one(self, path: Path) -> View:
-        if isinstance(view := self.prepare([path])[path], InputError):
-            raise view
-        return view
+        return self.all([path])[0]
 
     def features(self, view: View) -> np.ndarray:
-        """The backbone's, (seconds, dim)."""
+        """The backbone's, (rows, dim)."""
         return np.array(open_shard(self.shelf.features(view)))
 
     def tokens(self, view: View) -> np.ndarray:
         return self._tokens.open(self._tokens.keep([view])[0])
 
     def rows(self, view: View) -> np.ndarray:
-        """What the model takes for each second, rounded as the pipeline stores it."""
+        """The rows that the model takes, rounded as the pipeline stores it."""
         if self.prism is None:
             return self.features(view)
-        return self.prism.seconds(self.tokens(view))[:, STREAMS[self.stream]].astype(np.float16)
+        return self.prism.rows(self.tokens(view))[:, STREAMS[self.stream]].astype(np.float16)
 
     @property
     def _tokens(self) -> TokenSource:

@@ -22,6 +22,7 @@ for command, example in [
     (workspaces.store, "--prune --days 7"),
     (workspaces.study, "ablation --seeds 3 --format latex"),
     (datasets.check, "~/recordings"),
+    (datasets.label, "~/recordings --out labels"),
     (datasets.rank, "~/recordings --out rankings.parquet --method visibility"),
     (datasets.cut, "~/recordings take01 --out best.mp4"),
     (datasets.segment, "~/breakfast --out steps"),

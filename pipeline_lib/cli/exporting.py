@@ -3,13 +3,14 @@
 import tempfile
 from pathlib import Path
 
+from pipeline_lib.evaluation.verdicts import copy_verdicts, warn_if_beaten
 from pipeline_lib.runtime.digests import counted_files
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import ModelFiles, bundled_path, same_model
 from pipeline_lib.storage.files import link_or_copy
 from pipeline_lib.training.model_folder import read_description
 
-_TASKS = ("grounding", "recognition", "prism", "subactions", "align")
+_TASKS = ("grounding", "labelling", "recognition", "prism", "subactions", "align")
 
 
 def export_model(model: Path, out: Path) -> list[str]:
@@ -20,11 +21,13 @@ def export_model(model: Path, out: Path) -> list[str]:
     for folder in (model, *(files.folder for files in pretrained)):
         if out.resolve().is_relative_to(folder.resolve()):
             raise InputError(out, f"it lies inside {folder}, which is to be copied", "Name a folder elsewhere.")
+    warn_if_beaten(model)
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".", out.parent) as scratch:
         partial = Path(scratch, "model")
         _copy(model, partial)
+        copy_verdicts(model, partial)
         for files in pretrained:
             if not (place := bundled_path(partial, files.revision)).exists():
                 _copy(files.folder, place)

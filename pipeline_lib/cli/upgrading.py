@@ -1,7 +1,8 @@
 """`crossview upgrade`: an older workspace, carried over to this version."""
 
-import itertools
-import shutil
+import functools
+import json
+import operator
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,22 @@ from pipeline_lib.api.defaults import load_preset, template_path
 from pipeline_lib.cli.workspace import new_documents, round_trip, write_document
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.sections import load_yaml
+from pipeline_lib.storage.files import back_up
 from pipeline_lib.storage.tables import refuse_newer
+
+_EARLIER_BEHAVIOUR = {
+    "dataset.split.cross_validate_below": 0,
+    "features.rows_per_second": 1,
+    "features.motion": False,
+    "align.context": False,
+    "grounding.windows.whole_share": 0.0,
+    "grounding.regression.positions": None,
+    **{
+        f"{section}.training.min_updates": 0
+        for section in ("align", "grounding.regression", "grounding.dense", "pretraining", "recognition", "prism")
+    },
+}
+"""The values with which these parameters change no result of a workspace that lacks them."""
 
 
 def upgrade_workspace(folder: Path, preset: str) -> list[str]:
@@ -27,12 +43,14 @@ def upgrade_workspace(folder: Path, preset: str) -> list[str]:
     added = list(_add_missing(params, new_params, ""))
     params["format_version"] = new_params["format_version"]
     said = [f"New parameters: {', '.join(added)}."] * bool(added)
+    if withheld := list(_keep_behaviour(params, added)):
+        said.append("So that your results stay as they are, these better defaults of a new workspace were not applied:")
+        said += withheld
     if pipeline_path.resolve() != template_path("dvc.yaml").resolve():  # in a checkout, git keeps it up to date
         pipeline = _with_own_entries(new_pipeline, pipeline)
     for path, document, old in zip(paths, (params, pipeline), before, strict=True):
         if document != old:
-            backups = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
-            shutil.copyfile(path, backup := next(each for each in backups if not each.exists()))
+            backup = back_up(path)
             write_document(path, document)
             said.append(f"Updated {path.name}; the old one is {backup.name}.")
     return [*said, "Look the changes over and commit them, then run `dvc repro`."] if said else ["It is up to date."]
@@ -50,6 +68,16 @@ def _add_missing(own: CommentedMap, new: CommentedMap, prefix: str) -> Iterator[
         elif isinstance(value, CommentedMap) and isinstance(own[key], CommentedMap):
             yield from _add_missing(own[key], value, f"{prefix}{key}.")
         place = list(own).index(key) + 1
+
+
+def _keep_behaviour(params: CommentedMap, added: list[str]) -> Iterator[str]:
+    """Yields a line for each new parameter that it sets back."""
+    for name, earlier in _EARLIER_BEHAVIOUR.items():
+        *sections, key = name.split(".")
+        section = functools.reduce(operator.getitem, sections, params)
+        if name in added and section[key] != earlier:
+            yield f"  {name}: {json.dumps(section[key])} (it is {json.dumps(earlier)} here)"
+            section[key] = earlier
 
 
 def _with_own_entries(new: CommentedMap, own: CommentedMap) -> CommentedMap:

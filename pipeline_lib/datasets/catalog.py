@@ -24,6 +24,8 @@ class Take:
     domain: str | None = None
     best_exo: str | None = None
     proficiency: str | None = None
+    fold: int | None = None
+    """Of a labelled training take, where they are so few that checkpoints are chosen by cross-validation."""
 
 
 @dataclass(kw_only=True)

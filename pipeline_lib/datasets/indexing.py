@@ -8,7 +8,7 @@ from pipeline_lib.datasets.egoexo4d.takes import is_download, read_download
 from pipeline_lib.datasets.folder.takes import read_folder
 from pipeline_lib.datasets.measuring import measure_files
 from pipeline_lib.datasets.settings import DatasetSettings
-from pipeline_lib.datasets.splits import assign_splits, hold_out, select_takes
+from pipeline_lib.datasets.splits import assign_splits, hold_out, keep_labels, select_takes
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.storage.store import Store
@@ -17,7 +17,9 @@ _OVERRUN_SECONDS = 0.5  # lengths are estimates, and labels are rounded
 _UNEVEN_SECONDS = 2.0
 
 
-def index_dataset(root: Path, settings: DatasetSettings, machine: MachineSettings, store: Store) -> Catalog:
+def index_dataset(
+    root: Path, settings: DatasetSettings, machine: MachineSettings, store: Store, seed: int = 0
+) -> Catalog:
     """Reads metadata and headers only. The result depends on neither the root's place nor the clock."""
     if not root.is_dir():
         raise InputError(root, "there is no such folder", "Name the folder that holds the takes.")
@@ -29,7 +31,9 @@ def index_dataset(root: Path, settings: DatasetSettings, machine: MachineSetting
     measure_files(root, catalog, machine, store)
     _settle_lengths(catalog)
     _settle_steps(catalog)
-    hold_out(catalog, settings.split.held_out_share)
+    if settings.split.labelled_takes:
+        keep_labels(catalog, settings.split.labelled_takes, seed)
+    hold_out(catalog, settings.split.held_out_share, settings.split.cross_validate_below)
     catalog.takes.sort(key=lambda take: take.take)
     catalog.views.sort(key=lambda view: (view.take, not view.is_ego))  # stable: exo views stay as listed
     return catalog

@@ -55,6 +55,8 @@ class SplitSettings:
     val_takes: tuple[str, ...]
     val_environments: tuple[str | int, ...]
     held_out_share: float = bounded(ge=0, lt=1)
+    cross_validate_below: int = bounded(ge=0)
+    labelled_takes: int | None = bounded(ge=1)
 
 
 @dataclass(frozen=True, kw_only=True)

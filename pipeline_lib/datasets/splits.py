@@ -1,11 +1,14 @@
 """Which takes train, which choose checkpoints, and which are reported."""
 
 import hashlib
+from collections import Counter
 
 from pipeline_lib.datasets.catalog import Catalog, Take
 from pipeline_lib.datasets.settings import SelectionSettings, SplitSettings
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import counted
+
+_FOLDS = 3
 
 
 def lot(name: str, purpose: str) -> float:
@@ -55,10 +58,29 @@ def select_takes(catalog: Catalog, only: SelectionSettings) -> None:
     catalog.problems = [problem for problem in catalog.problems if problem.take not in dropped]
 
 
-def hold_out(catalog: Catalog, share: float) -> None:
-    """Marks the training takes on which checkpoints are chosen: at least one with labels, and never all."""
+def keep_labels(catalog: Catalog, takes_per_activity: int, seed: int) -> None:
+    """Takes the steps away from all other training takes. With one seed, a larger number keeps the same and more."""
+    labelled, met, hidden = {step.take for step in catalog.steps}, Counter[str | None](), set()
+    for take in sorted(catalog.takes, key=lambda take: lot(take.take, f"labelled {seed}")):
+        if take.split == "train" and take.take in labelled:
+            met[take.activity] += 1
+            if met[take.activity] > takes_per_activity:
+                hidden.add(take.take)
+    catalog.steps = [step for step in catalog.steps if step.take not in hidden]
+
+
+def hold_out(catalog: Catalog, share: float, cross_validate_below: int = 0) -> None:
+    """Marks the training takes on which checkpoints are chosen: at least one with labels, and never all.
+
+    Where too few have labels to spare any, those are dealt into folds instead, activity by activity.
+    """
     labelled = {step.take for step in catalog.steps}
     training = [take for take in catalog.takes if take.split == "train"]
+    few = [take for take in training if take.take in labelled]
+    if share and 0 < len(few) < cross_validate_below:
+        for number, take in enumerate(sorted(few, key=lambda take: (take.activity or "", lot(take.take, "fold")))):
+            take.fold = number % _FOLDS if len(few) > 1 else None
+        return
     for take in training:
         take.held_out = lot(take.take, "held out") < share
     useful = [take for take in training if take.take in labelled] or training

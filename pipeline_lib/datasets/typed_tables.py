@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 import unicodedata
@@ -23,6 +24,7 @@ _ALIASES = {
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _CLOCK = re.compile(r"([+-]?)(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")  # noqa: RUF001
+_CONFIDENCE = re.compile(r"[01][.,]\d+")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -78,26 +80,30 @@ class TypedTable:
 
 
 def read_typed_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> TypedTable:
-    """Finds the header, below any titles, by its column names. Cells stay text, so `007` stays `007`."""
+    """Finds the header, below any titles, by its column names. Cells stay text, so `007` stays `007`.
+
+    Tables may be pasted one below the other, with or without their headers. Where `confidence` is among the optional
+    columns, a line may end in one although its header does not.
+    """
     text = read_text(path)
     header_line, separator, header = _find_header(path, text, required)
-    columns = [_column_name(cell) for cell in header]
-    known = [*required, *optional]
-    if twice := next((name for name in known if columns.count(name) > 1), None):
-        raise InputError(path, f"line {header_line}: two columns are called {twice}", "Remove or rename one.")
-    width = max(place for place, name in enumerate(columns) if name) + 1
-
-    records = []
-    for line, cells in _records(path, text, separator, header_line):
-        if not any(cells) or [_column_name(cell) for cell in cells] == columns:
-            continue
-        if any(cells[width:]):
-            remedy = f"Put quotes around a cell that contains {separator!r}."
-            raise InputError(path, f"line {line} has more cells than the header has columns", remedy)
-        records.append((line, {name: cell for name, cell in zip(columns, cells, strict=False) if name in known}))
+    columns, width = list[str](), 0
+    known, records, ignored = [*required, *optional], [], dict[str, None]()
+    for line, cells in itertools.chain([(header_line, header)], _records(path, text, separator, header_line)):
+        names = [_column_name(cell) for cell in cells]
+        if set(required) <= set(names) and (line == header_line or len(required) > 1 or names == columns):
+            columns, width = names, max(place for place, name in enumerate(names) if name) + 1
+            if twice := next((name for name in known if columns.count(name) > 1), None):
+                raise InputError(path, f"line {line}: two columns are called {twice}", "Remove or rename one.")
+            ignored |= {cell: None for cell, name in zip(cells, names, strict=True) if name and name not in known}
+        elif any(cells):
+            extra = [cell for cell in cells[width:] if cell]
+            if extra and not ("confidence" in known and len(extra) == 1 and _CONFIDENCE.fullmatch(extra[0])):
+                remedy = f"Put quotes around a cell that contains {separator!r}."
+                raise InputError(path, f"line {line} has more cells than the header has columns", remedy)
+            records.append((line, {name: cell for name, cell in zip(columns, cells, strict=False) if name in known}))
     marks = _decimal_marks([cell for _, cells in records for cell in cells.values()], separator)
-    ignored = [cell for cell, name in zip(header, columns, strict=True) if name and name not in known]
-    return TypedTable([Row(path, line, cells, marks) for line, cells in records], ignored)
+    return TypedTable([Row(path, line, cells, marks) for line, cells in records], list(ignored))
 
 
 def _column_name(cell: str) -> str:
@@ -107,7 +113,8 @@ def _column_name(cell: str) -> str:
 
 def _tidy(cell: str) -> str:
     cell = " ".join(unicodedata.normalize("NFC", cell).replace("\N{ZERO WIDTH SPACE}", "").split())
-    kept_as_text = re.fullmatch(r"=\"(.*)\"|'(\d+)", cell)  # how spreadsheets protect leading zeros
+    # How spreadsheets protect leading zeros, and text that starts like a formula.
+    kept_as_text = re.fullmatch(r"=\"(.*)\"|'(\d+|[=+\-@\uff1d\uff0b\uff0d\uff20].*)", cell)
     return (kept_as_text[1] or kept_as_text[2] or "") if kept_as_text else cell
 
 

@@ -36,7 +36,7 @@ def span_losses(predicted: torch.Tensor, true: torch.Tensor, valid: torch.Tensor
 def second_losses(
     logits: torch.Tensor, arranged: torch.Tensor, inside: torch.Tensor, valid: torch.Tensor
 ) -> dict[str, torch.Tensor]:
-    """The dense model's: is each second inside each step? All are (batch, queries, seconds).
+    """The dense model's: is each second inside each step? All are (batch, queries, rows).
 
     `arranged` has log-probabilities for the first queries only, those that happen in the window.
     """

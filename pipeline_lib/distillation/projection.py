@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.functional import normalize
 
 from pipeline_lib.distillation.recognition.encoders import ClipEncoder, EncoderShape
+from pipeline_lib.methods.context import with_context
 from pipeline_lib.runtime.devices import upload
 from pipeline_lib.training.layers import Standardizer
 from pipeline_lib.training.model_folder import load_model, save_model
@@ -26,6 +27,17 @@ class ProjectionShape:
 
     separate_ego: bool
     shared_space: bool
+    context_rows: float = 0
+    """The scale of the temporal context that each row is given first, if any. `video_dim` counts it in."""
+
+
+@torch.no_grad()
+def projection_inputs(features: np.ndarray, encoder: ClipEncoder | None, rate: int, context_rows: float) -> np.ndarray:
+    """From one view's features to the rows that are projected."""
+    rows = np.array(features)
+    if encoder is not None:
+        rows = encoder.around_each_row(upload(rows, encoder.positions.device), rate).cpu().numpy()
+    return with_context(rows, context_rows) if context_rows else rows
 
 
 class Projection(nn.Module):
@@ -43,7 +55,7 @@ class Projection(nn.Module):
             self.no_step = nn.Parameter(torch.randn(1, shape.dim) / shape.dim**0.5)
 
     def forward(self, features: torch.Tensor, is_ego: torch.Tensor) -> torch.Tensor:
-        """From (seconds, video_dim) and (seconds,) to unit vectors."""
+        """From (rows, video_dim) and (rows,) to unit vectors."""
         inputs = self.dropout(self.standardize(features))
         projected = self.exo(inputs)
         if self.ego is not None:
@@ -52,10 +64,10 @@ class Projection(nn.Module):
 
     @torch.no_grad()
     def project_video(self, features: np.ndarray, *, is_ego: bool) -> np.ndarray:
-        """One view's features, (seconds, dim), as the grounding models take them."""
-        rows = upload(np.array(features), self.standardize.mean.device)
-        if self.encoder is not None:
-            rows = self.encoder.around_each_second(rows)
+        """One view's features, (rows, dim), as the grounding models take them."""
+        device = self.standardize.mean.device
+        rate = self.recipes["features"].get("rows_per_second", 1)
+        rows = upload(projection_inputs(features, self.encoder, rate, self.shape.context_rows), device)
         if self.shape.dim:
             rows = self(rows, torch.full((len(rows),), is_ego, device=rows.device))
         return rows.float().cpu().numpy()

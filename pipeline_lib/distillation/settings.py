@@ -12,6 +12,7 @@ class AlignSettings:
     enabled: bool
     already_shared: bool
     input: Literal["backbone", "vi_encoder"]
+    context: bool
     dim: int = bounded(ge=2)
     separate_ego: bool
     dropout: float = bounded(ge=0, lt=1)

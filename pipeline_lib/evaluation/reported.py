@@ -22,7 +22,7 @@ ITEM_COLUMNS: dict[str, pa.DataType] = {
 }
 
 NOTHING_TO_SCORE = (
-    "no take in evaluate.splits has labelled steps in an exo view",
+    "no take in evaluate.splits has labelled steps",
     "Give a labelled take the split val, in takes.csv or with dataset.split.val_takes.",
 )
 
@@ -39,7 +39,7 @@ class Reported:
         self._seen = {take.environment for take in catalog.takes if take.split == "train"}
 
     def describe(self, take: int, view: int, start: float, end: float) -> dict[str, Any]:
-        """The values of ITEM_COLUMNS for a span of one view."""
+        """The values of ITEM_COLUMNS for a span of one view, in rows."""
         details = self._takes[self.corpus.takes[take]]
         return {
             "take": details.take,

@@ -1,5 +1,6 @@
 """Rows of the scores table, from one value per scored item."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -40,6 +41,11 @@ def score_rows(
                 estimate = over_takes(values[kept], weight[kept], takes[kept], resamples)
                 rows.append(score_row(task, model, subset, metric, estimate, round(weight[kept].sum())))
     return rows
+
+
+def as_subset(subset: str, rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For items that are scored apart from single exo views, such as `fused`: their `all` under that name."""
+    return [row | {"subset": subset} for row in rows if row["subset"] == "all"]
 
 
 def score_row(task: str, model: str, subset: str, metric: str, estimate: Estimate, count: int) -> dict[str, Any]:

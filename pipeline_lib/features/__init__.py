@@ -1,1 +1,1 @@
-"""One vector per second of video, from a backbone or from ready-made files."""
+"""Rows of features for each video, from a backbone or from ready-made files."""

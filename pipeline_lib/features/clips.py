@@ -4,11 +4,11 @@ import numpy as np
 
 
 class ClipCutter:
-    """An image model gets every frame alone. A video model gets, for each second, the frames around it."""
+    """An image model gets every frame alone. A video model gets, for each row, the frames around it."""
 
-    def __init__(self, frames_per_second: int, clip_frames: int | None) -> None:
+    def __init__(self, frames_per_row: int, clip_frames: int | None) -> None:
         self._length = clip_frames or 1
-        self._stride = frames_per_second if clip_frames else 1
+        self._stride = frames_per_row if clip_frames else 1
         self._frames: dict[int, np.ndarray] = {}
         self._received = self._cut = 0
 

@@ -15,7 +15,7 @@ from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import counted, log
 from pipeline_lib.storage.files import link_or_copy, write_json
 from pipeline_lib.storage.schemas import SHARDS
-from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, open_shard, shard_name
+from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, extent, open_shard, shard_name
 from pipeline_lib.storage.store import Store
 from pipeline_lib.storage.tables import write_table
 
@@ -52,19 +52,23 @@ def collect_features(
         if (key := shelf.key(view)) in failures:
             report(view, failures[key].cause, failures[key].remedy)
             continue
-        (seconds, dim), notes = shapes[key], shelf.notes(view)
+        (length, dim), notes = shapes[key], shelf.notes(view)
         if dim != usual_dim:
             problem = f"its rows have {dim} values, and most files' have {usual_dim}"
             report(view, problem, "Use one kind of feature, saved as (rows, dim) and not transposed.")
             continue
         for note in notes:
             report(view, note, "Check that the file is whole.")
-        if shelf.files and shelf.settings.pooling == "foreground" and seconds == 1:
+        if shelf.files and shelf.settings.pooling == "foreground" and length == 1:
             problem = "it has one row, and so no background to differ from: its foreground features say little"
             report(view, problem, "For such short videos, choose another features.pooling.")
         name = shard_name(view.take, view.camera)
         link_or_copy(shelf.features(view), out / name, link=machine.link_outputs)
-        rows.append(vars(view) | {"path": name, "seconds": seconds, "dim": dim, "key": key, "notes": notes})
+        rows.append(
+            vars(view)
+            | extent(length, shelf.settings.rows_per_second)
+            | {"path": name, "dim": dim, "key": key, "notes": notes}
+        )
     write_table(out / INDEX_NAME, rows, SHARDS)
     write_json(out / RECIPE_NAME, shelf.recipe | {"dim": usual_dim})
     return Collected(problems, len(views) - len(rows))

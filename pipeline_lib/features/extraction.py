@@ -13,7 +13,8 @@ import torch
 from pipeline_lib.features.backbones.interface import Encoded
 from pipeline_lib.features.backbones.loading import load_backbone
 from pipeline_lib.features.clips import ClipCutter
-from pipeline_lib.features.frames import DecodeJob, decode
+from pipeline_lib.features.frames import DecodeJob, Ending, decode
+from pipeline_lib.features.motion import MOTION_DIM
 from pipeline_lib.features.patches import PatchPooler
 from pipeline_lib.features.pooling import Pooler
 from pipeline_lib.features.settings import FeatureSettings, PatchSettings
@@ -53,6 +54,7 @@ class _InFlight:
     pooler: Pooler
     patch_pooler: PatchPooler | None
     result: Extracted = field(default_factory=Extracted)
+    motion: np.ndarray | None = None
     ending: Done | Failed | None = None
     awaited: int = 1
     """Its clips that are yet to pass the model, plus one until its worker has ended."""
@@ -75,7 +77,7 @@ class Extractor:
         self._colour_map = backbone.colour_map.to(self._device)
         self.framing = Framing(backbone.size, settings.fit, backbone.interpolation, backbone.crop_share)
         self._batcher = Batcher(max(1, machine.batch_size // (backbone.clip_frames or 1)))
-        self._crew: list[Callable[[DecodeJob], Iterator[np.ndarray | list[str]]]] = []
+        self._crew: list[Callable[[DecodeJob], Iterator[np.ndarray | Ending]]] = []
         # One blank input finds a wrong layer or size now, and tells the width of a row.
         with loading(files, "a backbone with this size, these layers and this pooling"):
             pooler = Pooler(settings.pooling, 1)
@@ -83,15 +85,27 @@ class Extractor:
             rows = pooler.add(blank.maps)
             rows = pooler.finish() if rows is None else rows
         assert rows is not None
-        self.dim: int = rows.shape[1]
+        self.dim: int = rows.shape[1] + MOTION_DIM * settings.motion
         self.patch_channels = sum(layer.shape[1] for layer in blank.patches)
 
     def extract(
         self, orders: Sequence[Order], advance: Advance = lambda seconds: None
     ) -> Iterator[tuple[int, Extracted | Failed]]:
         """Yields each video's position in `orders` and its outcome, as soon as it is complete."""
-        rate, decoder = self._settings.frames_per_second, self._settings.decoder
-        jobs = [DecodeJob(order.path, rate, self.framing, decoder, order.stills) for order in orders]
+        settings = self._settings
+        rate = settings.sampled_per_second
+        jobs = [
+            DecodeJob(
+                order.path,
+                rate,
+                self.framing,
+                settings.decoder,
+                order.stills,
+                settings.rows_per_second,
+                settings.motion,
+            )
+            for order in orders
+        ]
         videos: dict[int, _InFlight] = {}
         queue: list[tuple[_InFlight, np.ndarray]] = []
         unfinished, crew = len(jobs), self._decoders(orders)
@@ -104,8 +118,9 @@ class Extractor:
                 if isinstance(item, np.ndarray):
                     clips = video.cutter.add(item)
                     advance(len(item) / rate)
-                elif isinstance(item, list):
-                    clips, video.result.notes = video.cutter.finish(), item
+                elif isinstance(item, Ending):
+                    clips = video.cutter.finish()
+                    video.result.notes, video.motion = item.notes, item.motion
                 else:
                     video.ending = video.ending or item
                     unfinished -= 1
@@ -125,7 +140,7 @@ class Extractor:
         inputs = (pixels @ self._colour_map[:3]).add_(self._colour_map[3]).to(self._dtype)
         return self._backbone.encode(inputs.permute(0, 1, 4, 2, 3))
 
-    def _decoders(self, orders: Sequence[Order]) -> list[Callable[[DecodeJob], Iterator[np.ndarray | list[str]]]]:
+    def _decoders(self, orders: Sequence[Order]) -> list[Callable[[DecodeJob], Iterator[np.ndarray | Ending]]]:
         """All draw from one list of videos, so the faster kind does more."""
         machine, gpu = self._machine, self._device.index or 0
         if not self._crew:
@@ -137,10 +152,10 @@ class Extractor:
         return self._crew
 
     def _begin(self, order: Order) -> _InFlight:
-        rate, clip_frames = self._settings.frames_per_second, self._backbone.clip_frames
+        per_row, clip_frames = self._settings.frames_per_row, self._backbone.clip_frames
         patch_pooler = PatchPooler(order.patches, self._backbone.size) if order.patches else None
-        pooler = Pooler(self._settings.pooling, 1 if clip_frames else rate)
-        return _InFlight(ClipCutter(rate, clip_frames), pooler, patch_pooler)
+        pooler = Pooler(self._settings.pooling, 1 if clip_frames else per_row)
+        return _InFlight(ClipCutter(per_row, clip_frames), pooler, patch_pooler)
 
     def _run(self, queued: list[tuple[_InFlight, np.ndarray]]) -> None:
         for batch, encoded in self._batcher.map(lambda batch: self.encode([clip for _, clip in batch]), queued):
@@ -161,4 +176,6 @@ def _outcome(video: _InFlight) -> Extracted | Failed:
         video.result.shard.discard()
         video.result.patches.discard()
         return video.ending
+    if video.motion is not None:
+        video.result.shard = video.result.shard.beside(video.motion)
     return video.result

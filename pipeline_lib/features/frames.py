@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline_lib.features.motion import MotionMeter
 from pipeline_lib.video.decord_sampling import sample_with_decord
 from pipeline_lib.video.picture import Framing
 from pipeline_lib.video.sampling import sample_with_pyav
@@ -28,6 +29,19 @@ class DecodeJob:
     stills: Sequence[StillsOrder] = ()
     """Only PyAV picks these up on its way."""
 
+    rows_per_second: int = 1
+    motion: bool = False
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What is known only once the whole video is decoded."""
+
+    notes: list[str]
+    """On what was wrong with the file."""
+
+    motion: np.ndarray | None
+
 
 @functools.cache
 def _give_way() -> None:
@@ -36,20 +50,25 @@ def _give_way() -> None:
         os.nice(_NICENESS)
 
 
-def decode(job: DecodeJob, gpu: int | None = None) -> Iterator[np.ndarray | list[str]]:
-    """Yields stacks of frames, (n, height, width, 3), and last the notes on what was wrong with the file."""
+def decode(job: DecodeJob, gpu: int | None = None) -> Iterator[np.ndarray | Ending]:
+    """Yields stacks of frames, (n, height, width, 3), and last an `Ending`."""
     _give_way()
     notes: list[str] = []
     if job.decoder == "decord":
-        frames = sample_with_decord(job.path, job.frames_per_second, job.framing)
+        frames = sample_with_decord(job.path, job.frames_per_second, job.framing, job.rows_per_second)
     else:
-        frames = sample_with_pyav(job.path, job.frames_per_second, job.framing, notes, job.stills, gpu)
+        frames = sample_with_pyav(
+            job.path, job.frames_per_second, job.framing, notes, job.stills, gpu, job.rows_per_second
+        )
     stack, sent_at = [], time.monotonic()
+    meter = MotionMeter(job.frames_per_second // job.rows_per_second) if job.motion else None
     for frame in frames:
+        if meter:
+            meter.add(frame)
         stack.append(frame)
         if len(stack) == _FRAMES_PER_MESSAGE or time.monotonic() > sent_at + _SIGN_OF_LIFE_SECONDS:
             yield np.stack(stack)
             stack, sent_at = [], time.monotonic()
     if stack:
         yield np.stack(stack)
-    yield notes
+    yield Ending(notes, meter.rows() if meter else None)

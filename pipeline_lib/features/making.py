@@ -80,7 +80,7 @@ def _resample(shelf: Shelf, wanted: Sequence[Wanted], advance: Advance) -> list[
     failures = []
     for view in (each.view for each in wanted):
         try:
-            _keep(shelf, shelf.features(view), resample(shelf.root / view.path, view, shelf.settings.frames_per_second))
+            _keep(shelf, shelf.features(view), resample(shelf.root / view.path, view, shelf.settings))
         except InputError as error:
             failures.append((shelf.key(view), Failed(error.cause, error.remedy)))
         except ValueError as error:
@@ -96,10 +96,10 @@ def _keep(shelf: Shelf, path: Path, shard: ShardWriter) -> None:
 
 def _check_disk(shelf: Shelf, wanted: Sequence[Wanted], extractor: "Extractor") -> None:
     seconds, free = sum(each.view.seconds for each in wanted), shelf.store.free_bytes()
-    features = seconds * extractor.dim * 2
+    features = seconds * shelf.settings.rows_per_second * extractor.dim * 2
     patches = sum(
         each.view.seconds * each.patches.cells * (1 + each.patches.foreground) for each in wanted if each.patches
-    ) * (shelf.settings.frames_per_second * extractor.patch_channels * 2)
+    ) * (shelf.settings.sampled_per_second * extractor.patch_channels * 2)
     if features * _COPIES + patches > free / 100:
         log.info(
             "Features need %s of disk (store, data/, DVC's cache), and patch tokens %s; %s is free.",

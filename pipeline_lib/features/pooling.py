@@ -1,4 +1,4 @@
-"""From a video's feature maps to one row per second."""
+"""From a video's feature maps to rows of features."""
 
 import numpy as np
 import torch

@@ -1,9 +1,13 @@
 """The `features` section of params.yaml."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from pipeline_lib.features.motion import MOTION_DIM
 from pipeline_lib.runtime.bounds import bounded
+
+IMPLIED = {"rows_per_second": 1, "motion": False}
+"""What a recipe means where it does not name these settings. Store keys leave them out at these values."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +17,9 @@ class FeatureSettings:
     fit: Literal["stretch", "pad", "crop"]
     layers: tuple[int, ...] = bounded(min_length=1)
     pooling: Literal["output", "mean", "max", "foreground"]
+    rows_per_second: int = bounded(ge=1, le=60)
     frames_per_second: int = bounded(ge=1, le=240)
+    motion: bool
     clip_frames: int | None = bounded(ge=1, le=1024)
     decoder: Literal["pyav", "decord"]
 
@@ -22,6 +28,15 @@ class FeatureSettings:
             raise ValueError("size must be a width and a height from 8 to 4096")
         if self.pooling == "output" and self.layers != (-1,):
             raise ValueError("pooling: output is the model's own last vector, so layers must be [-1]")
+
+    @property
+    def frames_per_row(self) -> int:
+        return max(1, round(self.frames_per_second / self.rows_per_second))
+
+    @property
+    def sampled_per_second(self) -> int:
+        """The frames that the backbone sees: `frames_per_second`, rounded so that every row has as many."""
+        return self.frames_per_row * self.rows_per_second
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,3 +57,8 @@ class PatchSettings:
 
     def keeps(self, split: str | None) -> bool:
         return self.keep == "all" or split == "train"
+
+
+def motion_dim(recipe: dict[str, Any]) -> int:
+    """How many of the last values of a row measure motion, in features that this recipe made."""
+    return MOTION_DIM if recipe.get("motion") and "prism" not in recipe else 0

@@ -10,7 +10,7 @@ from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import log, sized
 from pipeline_lib.storage.files import link_or_copy
 from pipeline_lib.storage.schemas import SHARDS
-from pipeline_lib.storage.shards import INDEX_NAME, open_shard, shard_name
+from pipeline_lib.storage.shards import INDEX_NAME, extent, open_shard, shard_name
 from pipeline_lib.storage.store import Store, is_intact, is_key
 from pipeline_lib.storage.tables import read_rows, write_table
 
@@ -23,8 +23,8 @@ def share_patches(tokens: TokenSource, views: Sequence[View], out: Path) -> None
     for view, path in zip(views, paths, strict=True):
         name, (frames, dim) = shard_name(view.take, view.camera), open_shard(path).shape
         link_or_copy(path, out / name, link=tokens.machine.link_outputs)
-        seconds = frames // tokens.frames_per_second
-        rows.append(vars(view) | {"path": name, "seconds": seconds, "dim": dim, "key": path.stem, "notes": []})
+        length = extent(frames, tokens.frames_per_second)
+        rows.append(vars(view) | length | {"path": name, "dim": dim, "key": path.stem, "notes": []})
     write_table(out / INDEX_NAME, rows, SHARDS)
 
 

@@ -1,27 +1,16 @@
 """Where the store keeps each view's features and patch tokens, under one set of settings."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pipeline_lib.datasets.catalog import View
-from pipeline_lib.features.settings import FeatureSettings, PatchSettings
+from pipeline_lib.features.backbones.libraries import library_of
+from pipeline_lib.features.settings import IMPLIED, FeatureSettings, PatchSettings
 from pipeline_lib.runtime.hub import ModelFiles
-from pipeline_lib.storage.store import Store, code_version, key_of
-from pipeline_lib.video.sampling import SAMPLING_CODE
-
-# The modules that decide a feature's value. A change to what they do makes stored shards stale.
-_FROM_VIDEO = (
-    *SAMPLING_CODE,
-    "pipeline_lib.video.decord_sampling",
-    *(f"pipeline_lib.features.{name}" for name in ("clips", "extraction", "pooling")),
-    *(
-        f"pipeline_lib.features.backbones.{name}"
-        for name in ("interface", "from_open_clip", "from_timm", "from_transformers")
-    ),
-)
-_FROM_FILES = ("pipeline_lib.features.ready_made", "pipeline_lib.datasets.feature_files")
+from pipeline_lib.storage.store import Store, key_of
+from pipeline_lib.storage.versions import decoder_part, version_of
 
 
 @dataclass(frozen=True)
@@ -37,7 +26,8 @@ class Shelf:
     @property
     def recipe(self) -> dict[str, Any]:
         if self.files is None:
-            return {"format_version": 1, "ready_made": True, "frames_per_second": self.settings.frames_per_second}
+            rates = {name: getattr(self.settings, name) for name in ("rows_per_second", "frames_per_second")}
+            return {"format_version": 1, "ready_made": True, **rates}
         return {"format_version": 1, "ready_made": False, "revision": self.files.revision, **asdict(self.settings)}
 
     @cached_property
@@ -47,15 +37,26 @@ class Shelf:
         return self.files is not None and not (config.get("frames_per_clip") or config.get("num_frames"))
 
     def key(self, view: View) -> str:
-        timing = None if self.files else [view.rows_per_second, view.first_row_seconds, view.seconds]
-        code = code_version(*(_FROM_VIDEO if self.files else _FROM_FILES))
-        return key_of(view.digest, self.recipe | {"backbone": None}, code, timing)
+        recipe = {name: value for name, value in self.recipe.items() if (name, value) not in IMPLIED.items()}
+        recipe["backbone"] = None  # the revision says which weights they are
+        if self.files is None:
+            timing = [view.rows_per_second, view.first_row_seconds, view.seconds]
+            return key_of(view.digest, recipe, version_of("ready_made_features", "ready_made"), timing)
+        parts = [decoder_part(self.settings.decoder, view.path), self._backbone_part, "pooling"]
+        parts += ["motion"] * self.settings.motion
+        return key_of(view.digest, recipe, version_of("video_features", *parts), None)
+
+    @cached_property
+    def _backbone_part(self) -> str:
+        assert self.files
+        return "/".join(library_of(self.files))
 
     def features(self, view: View) -> Path:
         return self.store.path("features", self.key(view), ".npz")
 
     def patches(self, view: View, settings: PatchSettings) -> Path:
-        key = key_of(self.key(view), settings.grid, settings.foreground, code_version("pipeline_lib.features.patches"))
+        without_motion = replace(self, settings=replace(self.settings, motion=False)).key(view)
+        key = key_of(without_motion, settings.grid, settings.foreground, version_of("patches", "patches"))
         return self.store.path("patches", key, ".npz")
 
     def notes(self, view: View) -> list[str]:

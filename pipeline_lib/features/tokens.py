@@ -22,7 +22,7 @@ _PASSING_VIEWS_PER_WORKER = 16
 
 @dataclass(frozen=True)
 class TokenSource:
-    """A video model and ready-made files have no grid: there, each second's features are a frame's one token."""
+    """A video model and ready-made files have no grid: there, each row of features is a frame's one token."""
 
     shelf: Shelf
     settings: PatchSettings
@@ -30,7 +30,11 @@ class TokenSource:
 
     @property
     def frames_per_second(self) -> int:
-        return self.shelf.settings.frames_per_second if self.shelf.gives_patches else 1
+        return self.shelf.settings.sampled_per_second if self.shelf.gives_patches else self.rows_per_second
+
+    @property
+    def rows_per_second(self) -> int:
+        return self.shelf.settings.rows_per_second
 
     @property
     def grid(self) -> tuple[int, int]:

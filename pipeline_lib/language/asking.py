@@ -12,14 +12,13 @@ from pipeline_lib.runtime.fleet import spread
 from pipeline_lib.runtime.hub import ModelFiles, locate_model
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import Advance, progress
-from pipeline_lib.storage.store import Store, code_version, key_of
+from pipeline_lib.storage.store import Store, key_of
+from pipeline_lib.storage.versions import version_of
 
 if TYPE_CHECKING:
     from pipeline_lib.language.local_writer import LocalWriter
 
 KIND = "replies"
-
-_SERVED_VERSION = 1  # paid replies must outlive an edit to the client, so it is raised by hand
 
 
 @dataclass
@@ -71,10 +70,9 @@ class Asker:
     @cached_property
     def _writer_key(self) -> str:
         """A server's address is left out: on a cluster it changes with every job."""
-        if self.settings.endpoint:
-            return key_of(self.settings.model, self.settings.max_new_tokens, _SERVED_VERSION)
-        code = code_version("pipeline_lib.language.local_writer")
-        return key_of(self._files.revision, self.settings.max_new_tokens, code)
+        kind = "served_replies" if self.settings.endpoint else "local_replies"
+        model = self.settings.model if self.settings.endpoint else self._files.revision
+        return key_of(model, self.settings.max_new_tokens, version_of(kind, kind))
 
 
 @dataclass

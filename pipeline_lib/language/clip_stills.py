@@ -58,4 +58,4 @@ def _order(clip: Clip, settings: CaptionSettings, store: Store) -> StillsOrder:
     start = max(0.0, clip.start_seconds - clip.view.offset_seconds - settings.margin_seconds)
     end = min(clip.view.seconds, clip.end_seconds - clip.view.offset_seconds + settings.margin_seconds)
     instants = [start + (number + 0.5) / settings.frames * (end - start) for number in range(settings.frames)]
-    return order_of(store, clip.view.digest, instants, settings.frame_side)
+    return order_of(store, clip.view.path, clip.view.digest, instants, settings.frame_side)

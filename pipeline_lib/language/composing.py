@@ -16,7 +16,8 @@ from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.hub import ModelFiles, locate_model
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import counted, log
-from pipeline_lib.storage.store import Store, code_version, key_of
+from pipeline_lib.storage.store import Store, key_of
+from pipeline_lib.storage.versions import version_of
 
 if TYPE_CHECKING:
     from pipeline_lib.language.text_encoder import TextEncoder
@@ -92,7 +93,7 @@ class Composer:
 
     def _vector_key(self, text: str) -> str:
         settings = asdict(self._text) | {"encoder": self._files.revision}
-        return key_of(text, settings, code_version("pipeline_lib.language.text_encoder"))
+        return key_of(text, settings, version_of("text_vectors", "text_vectors"))
 
     @cached_property
     def _files(self) -> ModelFiles:

@@ -81,6 +81,18 @@ def overlap_hits(found: Runs, true: Runs, threshold: float) -> int:
     return len(np.unique(overlaps.argmax(axis=1)[overlaps.max(axis=1) >= threshold - 1e-9]))
 
 
+def order_parts(found: np.ndarray, true: np.ndarray, *, with_background: bool = False) -> dict[str, tuple[float, int]]:
+    """The numerators and denominators of edit and F1@k, by MS-TCN's rule.
+
+    The timeline stays whole, and only the background's segments are ignored. So a step that is found where there is
+    none counts against it, and a step that is done twice with a pause is two segments.
+    """
+    mine, theirs = (runs_of(labels, with_background=with_background) for labels in (found, true))
+    total = len(mine.labels) + len(theirs.labels)
+    parts = {"edit": (edit_score(mine.labels, theirs.labels) * bool(total), int(bool(total)))}
+    return parts | {f"f1@{share}": (2 * overlap_hits(mine, theirs, share), total) for share in OVERLAPS}
+
+
 def boundary_hits(found: np.ndarray, true: np.ndarray, tolerance: float) -> int:
     """The most pairs, one to one, of two rising lists of boundaries that lie within the tolerance."""
     hits = place = 0

@@ -36,6 +36,10 @@ class Prism(nn.Module):
     def frames_per_second(self) -> int:
         return self.recipes["stream"]["frames_per_second"]
 
+    @property
+    def rows_per_second(self) -> int:
+        return self.recipes.get("features", {}).get("rows_per_second", 1)
+
     @torch.no_grad()
     def split(self, tokens: np.ndarray) -> torch.Tensor:
         """A view's (frames, cells, token_dim) to (frames, streams, width), before any frame has met another."""
@@ -63,17 +67,17 @@ class Prism(nn.Module):
         carried = torch.cat([self.encoder.carry(split[part]) for part in rows.split(_FRAMES_AT_ONCE // window + 1)])
         return carried.cpu().numpy()[owner, frames - owner * hop]
 
-    def seconds(self, tokens: np.ndarray) -> np.ndarray:
-        """(seconds, streams, width): the mean over each second's frames."""
+    def rows(self, tokens: np.ndarray) -> np.ndarray:
+        """(rows, streams, width): the mean over each row's frames."""
         streams = self.streams(self.split(tokens))
-        return streams.reshape(-1, self.frames_per_second, *streams.shape[1:]).mean(axis=1)
+        return streams.reshape(-1, self.frames_per_second // self.rows_per_second, *streams.shape[1:]).mean(axis=1)
 
     @torch.no_grad()
     def in_words(self, windows: np.ndarray, setting: np.ndarray) -> np.ndarray:
-        """From (n, seconds, width) of the invariant stream to unit vectors among the texts', all in one `setting`."""
+        """From (n, rows, width) of the invariant stream to unit vectors among the texts', all in one `setting`."""
 
         def run(rows: Sequence[int]) -> torch.Tensor:
-            frames = windows[rows[0] : rows[-1] + 1].repeat(self.frames_per_second, axis=1)
+            frames = windows[rows[0] : rows[-1] + 1].repeat(self.frames_per_second // self.rows_per_second, axis=1)
             streams = [frames, np.broadcast_to(setting, frames.shape)][: 1 + self.settings.decomposed]
             latents = upload(np.stack(streams, axis=2)[:, -self.shape.longest_frames :], self.device)
             return self.predictor.compose(latents, torch.full((len(rows),), latents.shape[1], device=self.device))

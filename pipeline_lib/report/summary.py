@@ -7,6 +7,7 @@ from pipeline_lib.report.plain_text import aligned
 Rows = list[dict[str, Any]]
 
 _HEADLINES = {
+    "labelling": ("fused", ["f1@0.5"]),
     "grounding": ("all", ["mean_recall"]),
     "recognition": ("all", ["top1"]),
     "retrieval": ("average", ["recall@5"]),
@@ -16,6 +17,7 @@ _HEADLINES = {
 }
 # `dvc metrics show` puts everything on one line, so it gets each method and its control, and no more.
 _IN_METRICS = {
+    "labelling": ("clock", "supervised"),
     "grounding": ("prior", "plain", "distilled", "dense"),
     "recognition": ("majority", "ranked"),
     "retrieval": ("backbone", "prism"),

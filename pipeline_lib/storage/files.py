@@ -34,6 +34,13 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
+def back_up(path: Path) -> Path:
+    """Copies a file beside itself, under a name that is not taken."""
+    names = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+    shutil.copyfile(path, backup := next(each for each in names if not each.exists()))
+    return backup
+
+
 def link_or_copy(source: Path, path: Path, *, link: bool) -> None:
     """A hard link where one is asked for and the file system allows it."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,9 +8,9 @@ TEXT, REAL, WHOLE, FLAG = pa.string(), pa.float64(), pa.int32(), pa.bool_()
 VECTOR = pa.list_(pa.float32())
 
 TAKES = declare(
-    "takes", 1,
+    "takes", 2,
     take=TEXT, split=TEXT, activity=TEXT, environment=TEXT, seconds=REAL,
-    held_out=FLAG, domain=TEXT, best_exo=TEXT, proficiency=TEXT,
+    held_out=FLAG, domain=TEXT, best_exo=TEXT, proficiency=TEXT, fold=WHOLE,
 )  # fmt: skip
 VIEWS = declare(
     "views", 1,
@@ -29,9 +29,9 @@ NARRATIONS = declare(
 POSE_FILES = declare("pose_files", 1, take=TEXT, kind=TEXT, camera=TEXT, path=TEXT, first_row=pa.int64(), digest=TEXT)
 PROBLEMS = declare("problems", 1, take=TEXT, camera=TEXT, path=TEXT, problem=TEXT, remedy=TEXT)
 SHARDS = declare(
-    "shards", 2,
+    "shards", 3,
     take=TEXT, camera=TEXT, is_ego=FLAG, offset_seconds=REAL, path=TEXT, seconds=WHOLE, dim=WHOLE, key=TEXT,
-    notes=pa.list_(TEXT),
+    notes=pa.list_(TEXT), rows=WHOLE, rows_per_second=WHOLE,
 )  # fmt: skip
 RANKINGS = declare(
     "rankings", 1,

@@ -1,4 +1,4 @@
-"""Per-second features of one view, as an uncompressed NPZ file that can be memory-mapped."""
+"""The features of one view, as an uncompressed NPZ file that can be memory-mapped."""
 
 import os
 import shutil
@@ -7,15 +7,19 @@ import tempfile
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.files import atomic_path, is_plain_name
-from pipeline_lib.storage.tables import refuse_newer
+from pipeline_lib.storage.schemas import SHARDS
+from pipeline_lib.storage.tables import read_rows, refuse_newer
 
 VERSION = 1
 INDEX_NAME, RECIPE_NAME = "index.parquet", "recipe.json"
+
+_ROWS_AT_ONCE = 1024
 
 
 def is_take_name(name: str) -> bool:
@@ -30,6 +34,17 @@ def shard_name(take: str, camera: str) -> str:
     return f"{take}/{camera}.npz"
 
 
+def extent(rows: int, rows_per_second: int) -> dict[str, int]:
+    """The index's columns for a shard's length. `seconds` is rounded up."""
+    return {"seconds": -(-rows // rows_per_second), "rows": rows, "rows_per_second": rows_per_second}
+
+
+def read_shard_index(folder: Path) -> list[dict[str, Any]]:
+    """One entry for each shard. An index before version 3 states no rate, and has one row a second."""
+    entries = read_rows(folder / INDEX_NAME, SHARDS)
+    return [entry if entry["rows"] else entry | extent(entry["seconds"], 1) for entry in entries]
+
+
 class ShardWriter:
     """Collects rows in a temporary file, so that a long video costs no more memory than a short one."""
 
@@ -38,13 +53,24 @@ class ShardWriter:
         self._shape = (0, 0)
 
     def append(self, rows: np.ndarray) -> None:
-        """`rows` is (seconds, dim). Raises ValueError if float16 cannot hold them."""
+        """`rows` is (rows, dim). Raises ValueError if float16 cannot hold them."""
         with np.errstate(over="ignore"):
             half = np.ascontiguousarray(rows, dtype="<f2")
         if not np.isfinite(half).all():
             raise ValueError("its features hold NaN, or values too large for float16")
         self._rows.write(half.tobytes())
         self._shape = (self._shape[0] + len(half), half.shape[1])
+
+    def beside(self, columns: np.ndarray) -> "ShardWriter":
+        """Takes this writer's place, with these (rows, n) further values at the end of each row."""
+        assert len(columns) == self._shape[0]
+        wider = ShardWriter()
+        with self._rows:
+            self._rows.seek(0)
+            for part in np.array_split(columns, -(-len(columns) // _ROWS_AT_ONCE)):
+                own = np.frombuffer(self._rows.read(2 * len(part) * self._shape[1]), "<f2")
+                wider.append(np.hstack([own.reshape(len(part), -1), part]))
+        return wider
 
     def save(self, path: Path) -> None:
         header = {"descr": "<f2", "fortran_order": False, "shape": self._shape}
@@ -77,7 +103,7 @@ def mapped(blocks: Iterable[np.ndarray], folder: Path) -> np.ndarray:
 
 
 def open_shard(path: Path) -> np.ndarray:
-    """The (seconds, dim) float16 features, memory-mapped and read-only."""
+    """The (rows, dim) float16 features, memory-mapped and read-only."""
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             with archive.open("format_version.npy") as member:

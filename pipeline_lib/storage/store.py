@@ -21,7 +21,7 @@ from pipeline_lib.runtime.progress import log
 
 
 def key_of(*parts: Any) -> str:
-    """A key from anything that JSON can hold. Give it the content, model revision, settings and code."""
+    """A key from anything that JSON can hold. Give it the content, model revision, settings and version."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -45,7 +45,7 @@ def discard_damaged(path: Path) -> None:
 
 @functools.cache
 def code_version(*modules: str) -> str:
-    """A digest of what these modules do. Their comments, docstrings and layout do not count."""
+    """A digest of what these modules do. It keys items that are cheap to make again; `versions` has the rest."""
     sources = []
     for module in modules:
         spec = importlib.util.find_spec(module)

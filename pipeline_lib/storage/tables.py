@@ -11,7 +11,7 @@ from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.files import atomic_path
 
 _FORMAT, _VERSION = b"crossview.format", b"crossview.version"
-_NEWEST = 2  # of any table
+_NEWEST = 3  # of any table
 
 
 def declare(name: str, version: int, /, **columns: pa.DataType) -> pa.Schema:

@@ -66,7 +66,13 @@ def activities_of(
         if corpus.takes:
             recordings = [_recording(corpus, take, view_decay) for take in range(len(corpus.takes))]
             labelled = np.flatnonzero((corpus.step_label >= 0).any(axis=1)).tolist()
-            yield Activity(name, recordings, {corpus.takes[t]: _truth(corpus, t) for t in labelled}, corpus.labels, 1)
+            yield Activity(
+                name,
+                recordings,
+                {corpus.takes[t]: corpus.row_labels(t) for t in labelled},
+                corpus.labels,
+                corpus.rows_per_second,
+            )
 
 
 def _recording(corpus: Corpus, take: int, view_decay: float) -> Recording:
@@ -77,12 +83,3 @@ def _recording(corpus: Corpus, take: int, view_decay: float) -> Recording:
         features = corpus.features[rows] * (rows >= 0)[:, None]
         tracks.append(Track(features, weights, bool(corpus.is_ego[take, view]), camera))
     return Recording(corpus.takes[take], tuple(tracks))
-
-
-def _truth(corpus: Corpus, take: int) -> np.ndarray:
-    """Where steps overlap, the one that starts later has the second."""
-    truth = np.full(corpus.first_moment[take + 1] - corpus.first_moment[take], BACKGROUND)
-    for span, label in zip(corpus.step_span[take], corpus.step_label[take], strict=True):
-        if label >= 0:
-            truth[corpus.moments_within(take, *span) - corpus.first_moment[take]] = label
-    return truth

@@ -7,15 +7,22 @@ import pyarrow as pa
 from pipeline_lib.datasets.catalog import Catalog
 from pipeline_lib.evaluation.results import Results
 from pipeline_lib.evaluation.settings import EvaluationSettings
+from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.storage.tables import to_table
 from pipeline_lib.subactions.activities import Activity, Views, activities_of
-from pipeline_lib.subactions.findings import PER_VIDEO, SEGMENTS, USAGE, Findings
+from pipeline_lib.subactions.findings import FRAMES, PER_VIDEO, SEGMENTS, USAGE, Findings
 from pipeline_lib.subactions.model import EqualSplit, SubactionModel
 from pipeline_lib.subactions.recordings import Segmenter
 
 
 def evaluate_subactions(
-    shards: Path, catalog: Catalog, rankings: pa.Table, folders: dict[str, Path], settings: EvaluationSettings
+    shards: Path,
+    catalog: Catalog,
+    rankings: pa.Table,
+    folders: dict[str, Path],
+    settings: EvaluationSettings,
+    root: Path,
+    machine: MachineSettings,
 ) -> Results:
     """Takes with no labels are segmented too, but not scored."""
     models, results, findings = {n: SubactionModel.load(folder) for n, folder in folders.items()}, Results(), Findings()
@@ -37,6 +44,9 @@ def evaluate_subactions(
     results.scores = findings.scores(settings.resamples)
     for name, rows in findings.per_video.items():
         results.keep("predictions/subactions", name, to_table(rows, PER_VIDEO))
+    by_camera, problems = findings.number_frames(root, catalog.views, machine)
+    results.problems += problems
+    results.tables["evaluation/subactions/frames"] = to_table(by_camera, FRAMES)
     results.tables["evaluation/subactions/segments"] = to_table(findings.segments, SEGMENTS)
     results.tables["evaluation/subactions/usage"] = to_table(findings.usage, USAGE)
     if not results.scores:

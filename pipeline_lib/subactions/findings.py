@@ -2,11 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pipeline_lib.datasets.catalog import View
+from pipeline_lib.datasets.frame_numbers import Span, video_frames
 from pipeline_lib.metrics.segments import runs_of
+from pipeline_lib.runtime.errors import Problem
+from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.storage.schemas import REAL, TEXT, WHOLE
 from pipeline_lib.storage.tables import declare
 from pipeline_lib.subactions.activities import Activity
@@ -14,10 +19,11 @@ from pipeline_lib.subactions.recordings import BACKGROUND, Recording, Segmenter
 from pipeline_lib.subactions.scoring import Scored, Segmented, score_activity, subaction_rows
 
 SEGMENTS = declare(
-    "segments", 1,
+    "segments", 2,
     model=TEXT, activity=TEXT, take=TEXT, camera=TEXT, step=WHOLE, start_frame=WHOLE, end_frame=WHOLE,
-    start_seconds=REAL, end_seconds=REAL, matched_label=TEXT,
+    start_seconds=REAL, end_seconds=REAL, matched_label=TEXT, start_video_frame=WHOLE, end_video_frame=WHOLE,
 )  # fmt: skip
+FRAMES = declare("segment_frames", 1, **{column.name: column.type for column in SEGMENTS})
 PER_VIDEO = declare("subaction_predictions", 1, take=TEXT, camera=TEXT, activity=TEXT, frames=WHOLE, mof=REAL)
 USAGE = declare("step_usage", 1, model=TEXT, activity=TEXT, step=WHOLE, share=REAL, share_before_decoding=REAL)
 
@@ -59,6 +65,19 @@ class Findings:
             {"model": model, "activity": activity, "step": step, "share": share, "share_before_decoding": before[step]}
             for step, share in enumerate(shares)
         ]
+
+    def number_frames(
+        self, root: Path, views: list[View], machine: MachineSettings
+    ) -> tuple[list[dict[str, Any]], list[Problem]]:
+        """Gives each segment its videos' frame numbers, if they agree. Returns a row for each segment and camera."""
+        timed = [row for row in self.segments if "start_seconds" in row]
+        spans = [Span(row["take"], row["camera"], row["start_seconds"], row["end_seconds"]) for row in timed]
+        frames, problems = video_frames(root, views, spans, machine)
+        by_camera = [row | each for row, own in zip(timed, frames, strict=True) for each in own]
+        for row, own in zip(timed, frames, strict=True):
+            if len({(each["start_video_frame"], each["end_video_frame"]) for each in own}) == 1:
+                row |= own[0] | {"camera": row["camera"]}
+        return by_camera, problems
 
     def scores(self, resamples: int) -> list[dict[str, Any]]:
         rows = [row for model, scored in self._scored.items() for row in subaction_rows(model, scored, resamples)]

@@ -35,7 +35,7 @@ class Scored:
 
 
 def score_activity(videos: Sequence[Segmented], steps: int, classes: int) -> Scored:
-    """Each metric comes without the true background's frames, and again with them as one more class."""
+    """Each metric comes without the background, and again with it as one more class."""
     counts = [segments.confusion(video.found, video.true, steps, classes) for video in videos]
     total = np.sum(counts, axis=0)
     mapping, parts = segments.match(total), defaultdict(list)
@@ -46,7 +46,8 @@ def score_activity(videos: Sequence[Segmented], steps: int, classes: int) -> Sco
             scored, sizes = np.r_[np.ones(classes, bool), bool(suffix)], (classes, steps + bool(suffix))
             shared = _frame_parts(mapping[found], true, *sizes, scored & total.any(axis=0))
             alone = _frame_parts(segments.match(own_counts)[found], true, *sizes, scored & own_counts.any(axis=0))
-            ordered = _order_parts(mapping[video.found], video.true, kept)
+            ordered = segments.order_parts(mapping[video.found], video.true, with_background=bool(suffix))
+            ordered["boundary_f1"] = _boundary_part(mapping[found], true, len(video.true))
             for name, part in (shared | ordered).items():
                 parts[name + suffix].append(part)
             for name, part in alone.items():
@@ -88,14 +89,9 @@ def _frame_parts(
     }
 
 
-def _order_parts(found: np.ndarray, true: np.ndarray, kept: np.ndarray) -> dict[str, Any]:
-    mine, theirs = segments.runs_of(found[kept]), segments.runs_of(true[kept])
-    total = len(mine.labels) + len(theirs.labels)
-    parts: dict[str, Any] = {"edit": (segments.edit_score(mine.labels, theirs.labels) * bool(total), bool(total))}
-    parts |= {f"f1@{share}": (2 * segments.overlap_hits(mine, theirs, share), total) for share in segments.OVERLAPS}
-    cuts = [each.spans[1:, 0] for each in (mine, theirs)]
-    hits = segments.boundary_hits(cuts[0], cuts[1], max(1, _BOUNDARY_TOLERANCE * len(true)))
-    return parts | {"boundary_f1": (2 * hits, len(cuts[0]) + len(cuts[1]))}
+def _boundary_part(found: np.ndarray, true: np.ndarray, frames: int) -> tuple[int, int]:
+    mine, theirs = (segments.runs_of(labels).spans[1:, 0] for labels in (found, true))
+    return 2 * segments.boundary_hits(mine, theirs, max(1, _BOUNDARY_TOLERANCE * frames)), len(mine) + len(theirs)
 
 
 def _as_one_video(part: Any) -> tuple[float, bool]:

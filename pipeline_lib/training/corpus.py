@@ -13,18 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline_lib.datasets.catalog import Step, by_take
-from pipeline_lib.storage.schemas import SHARDS
-from pipeline_lib.storage.shards import INDEX_NAME, mapped, open_shard
-from pipeline_lib.storage.tables import read_rows
+from pipeline_lib.storage.shards import mapped, open_shard, read_shard_index
+from pipeline_lib.video.clock import offset_rows
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """A *moment* numbers the seconds of all takes in a row. A *view* is a position in a take's `cameras`.
+    """A *moment* numbers the rows of all takes one after another. A *view* is a position in a take's `cameras`.
 
+    All times here are counted in rows from the start of the take; divide by `rows_per_second` for seconds.
     Arrays are padded to the most views and steps of any take, with -1 for what is not there.
     """
 
+    rows_per_second: int
     takes: list[str]
     cameras: list[list[str]]
     shards: list[Path]
@@ -34,13 +35,13 @@ class Corpus:
     """(takes, views)."""
 
     covered: np.ndarray
-    """(takes, views, 2): the first second of take time that a view has, and the one after its last."""
+    """(takes, views, 2): the first row of take time that a view has, and the one after its last."""
 
     first_moment: np.ndarray
     """(takes + 1,)."""
 
     row_of: np.ndarray
-    """(moments, views): where in `features` a view's second is."""
+    """(moments, views): where in `features` a view's row is."""
 
     rank_of: np.ndarray
     """(moments, views): from 0 without holes, among the ranked views that have features."""
@@ -51,7 +52,7 @@ class Corpus:
 
     step_class: np.ndarray
     step_span: np.ndarray
-    """(takes, steps, 2) in seconds."""
+    """(takes, steps, 2) in rows, which need not be whole."""
 
     @cached_property
     def features(self) -> np.ndarray:
@@ -60,27 +61,41 @@ class Corpus:
         return mapped(map(open_shard, self.shards), self.shards[0].parent)
 
     @cached_property
+    def is_scored(self) -> np.ndarray:
+        """(takes, views): the exo views; or the ego views, if there are no others."""
+        filmed = self.covered[..., 1] > self.covered[..., 0]
+        return filmed & ~self.is_ego if (filmed & ~self.is_ego).any() else filmed
+
+    @cached_property
     def view_at(self) -> np.ndarray:
         """(moments, ranks): the inverse of `rank_of`."""
         order = np.argsort(np.where(self.rank_of < 0, self.rank_of.shape[1], self.rank_of), axis=1, kind="stable")
         return np.where(np.take_along_axis(self.rank_of, order, axis=1) < 0, -1, order)
 
     def moments_within(self, take: int, start: float, end: float) -> np.ndarray:
-        """The seconds whose instants lie in a span; for a span too short to hold one, the second it is in."""
+        """The moments whose instants lie in a span; for a span too short to hold one, the moment it is in."""
         first, stop = math.ceil(start - 0.5), math.ceil(end - 0.5)
-        seconds = np.arange(first, stop) if first < stop else np.array([int((start + end) / 2)])
-        return (self.first_moment[take] + seconds).clip(self.first_moment[take], self.first_moment[take + 1] - 1)
+        rows = np.arange(first, stop) if first < stop else np.array([int((start + end) / 2)])
+        return (self.first_moment[take] + rows).clip(self.first_moment[take], self.first_moment[take + 1] - 1)
 
     def moments_at(self, take: np.ndarray, view: np.ndarray, times: np.ndarray) -> np.ndarray:
         """For (batch,) views, the moments that hold (batch, n) times, kept within what each view covers."""
         first, stop = self.covered[take, view].T
         return self.first_moment[take, None] + np.floor(times).astype(int).clip(first[:, None], stop[:, None] - 1)
 
-    def step_sightings(self, *, exo_only: bool = False) -> np.ndarray:
+    def row_labels(self, take: int) -> np.ndarray:
+        """For each of a take's rows, a position in `labels` or -1. Where steps overlap, the later to start wins."""
+        labels = np.full(self.first_moment[take + 1] - self.first_moment[take], -1)
+        for span, label in zip(self.step_span[take], self.step_label[take], strict=True):
+            if label >= 0:
+                labels[self.moments_within(take, *span) - self.first_moment[take]] = label
+        return labels
+
+    def step_sightings(self, *, scored_only: bool = False) -> np.ndarray:
         """(n, 3) rows of take, view and step, for each view that was recording at a step's middle."""
         middle, covered = self.step_span.mean(axis=2)[:, None], self.covered[:, :, None]
         present = (self.step_label[:, None] >= 0) & (covered[..., 0] <= middle) & (middle < covered[..., 1])
-        return np.argwhere(present & ~(self.is_ego[..., None] & exo_only))
+        return np.argwhere(present & (self.is_scored[..., None] | (not scored_only)))
 
 
 def load_corpus(
@@ -88,7 +103,9 @@ def load_corpus(
 ) -> Corpus:
     """From a folder of shards. Takes that have none are left out."""
     wanted, views = set(takes), defaultdict(list)
-    for shard in read_rows(folder / INDEX_NAME, SHARDS):
+    index = read_shard_index(folder)
+    rate = index[0]["rows_per_second"] if index else 1
+    for shard in index:
         if shard["take"] in wanted:
             views[shard["take"]].append(shard)
     names, width = sorted(views), max(map(len, views.values()), default=1)
@@ -96,26 +113,27 @@ def load_corpus(
     first_row, row = np.zeros((len(names), width), int), 0
     for take, name in enumerate(names):
         for view, shard in enumerate(views[name]):
-            shift = math.ceil(shard["offset_seconds"] - 0.5)  # own row r is on screen at take second r + shift
-            is_ego[take, view], covered[take, view] = shard["is_ego"], (shift, shift + shard["seconds"])
-            first_row[take, view], row = row - shift, row + shard["seconds"]
+            shift = offset_rows(shard["offset_seconds"], rate)
+            is_ego[take, view], covered[take, view] = shard["is_ego"], (shift, shift + shard["rows"])
+            first_row[take, view], row = row - shift, row + shard["rows"]
     covered = covered.clip(min=0)
     lengths = covered[..., 1].max(axis=1).clip(min=1)
     first_moment = np.concatenate([[0], np.cumsum(lengths)])
     take_of = np.repeat(np.arange(len(names)), lengths)
-    second = (np.arange(first_moment[-1]) - first_moment[take_of])[:, None]
-    recording = (covered[take_of, :, 0] <= second) & (second < covered[take_of, :, 1])
+    time = (np.arange(first_moment[-1]) - first_moment[take_of])[:, None]
+    recording = (covered[take_of, :, 0] <= time) & (time < covered[take_of, :, 1])
     cameras = [[shard["camera"] for shard in views[name]] for name in names]
     return Corpus(
+        rows_per_second=rate,
         takes=names,
         cameras=cameras,
         shards=[folder / shard["path"] for name in names for shard in views[name]],
         is_ego=is_ego,
         covered=covered,
         first_moment=first_moment,
-        row_of=np.where(recording, first_row[take_of] + second, -1),
-        rank_of=_ranks(rankings, names, cameras, first_moment, recording),
-        **_steps(steps, names),
+        row_of=np.where(recording, first_row[take_of] + time, -1),
+        rank_of=_ranks(rankings, names, cameras, first_moment, recording, rate),
+        **_steps(steps, names, rate),
     )
 
 
@@ -125,7 +143,9 @@ def _ranks(
     cameras: list[list[str]],
     first_moment: np.ndarray,
     recording: np.ndarray,
+    rate: int,
 ) -> np.ndarray:
+    """Rankings are per second, and each row gets that of the second that it lies in."""
     stated = np.full(recording.shape, np.inf)
     if rankings is not None and takes:
         places = np.array([(take, view) for take, names in enumerate(cameras) for view in range(len(names))])
@@ -133,14 +153,17 @@ def _ranks(
         joined = pc.binary_join_element_wise(rankings["take"], rankings["camera"], "/")
         place = pc.index_in(joined, keys).fill_null(-1).to_numpy()
         take, view = places[place].T
-        moment = first_moment[take] + rankings["second"].to_numpy()
-        kept = (place >= 0) & (moment < first_moment[take + 1])
-        stated[moment[kept], view[kept]] = rankings["rank"].to_numpy()[kept]
+        first, ranks = first_moment[take] + rankings["second"].to_numpy() * rate, rankings["rank"].to_numpy()
+        # A take's last half second or less is not ranked, and keeps the ranks of the second before it.
+        is_last = first_moment[take + 1] - first <= rate + (rate + 1) // 2 * (rate > 1)
+        for within in reversed(range(2 * rate)):
+            kept = (place >= 0) & (first + within < first_moment[take + 1]) & (is_last | (within < rate))
+            stated[first[kept] + within, view[kept]] = ranks[kept]
     stated[~recording] = np.inf
     return np.where(np.isfinite(stated), stated.argsort(axis=1, kind="stable").argsort(axis=1), -1)
 
 
-def _steps(steps: Sequence[Step], takes: list[str]) -> dict[str, Any]:
+def _steps(steps: Sequence[Step], takes: list[str], rate: int) -> dict[str, Any]:
     labels = {label: number for number, label in enumerate(sorted({step.label for step in steps}))}
     steps_of = by_take(steps)
     shape = (len(takes), max([1, *(len(steps_of[name]) for name in takes)]))
@@ -149,4 +172,4 @@ def _steps(steps: Sequence[Step], takes: list[str]) -> dict[str, Any]:
         for place, step in enumerate(steps_of[name]):
             label[take, place], span[take, place] = labels[step.label], (step.start_seconds, step.end_seconds)
             classes[take, place] = -1 if step.class_id is None else step.class_id
-    return {"labels": list(labels), "step_label": label, "step_class": classes, "step_span": span}
+    return {"labels": list(labels), "step_label": label, "step_class": classes, "step_span": span * rate}

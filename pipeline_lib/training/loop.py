@@ -31,7 +31,8 @@ class _History:
 
 
 def updates_per_epoch(examples: int, settings: TrainingSettings, accumulation: int = 1) -> int:
-    return math.ceil(examples / (settings.batch_size * accumulation))
+    """One pass over the examples, or as many more as a small data set needs to reach `min_updates`."""
+    return math.ceil(max(examples / (settings.batch_size * accumulation), settings.min_updates / settings.epochs))
 
 
 def fit(
@@ -42,10 +43,11 @@ def fit(
     settings: TrainingSettings,
     seed: int,
     regime: Regime = _USUAL,
+    last_epoch: int | None = None,
 ) -> Curves:
     """Trains `model` in place, on its device, and leaves it at the epoch that `validate` scored highest.
 
-    Without `validate` the last epoch stays. Returns one row per epoch.
+    Without `validate` the last epoch stays. `last_epoch` stops the same schedule early. Returns one row per epoch.
     """
     device = next(model.parameters()).device
     kind = GraphUpdater if regime.captured and can_capture(device) else Updater
@@ -56,8 +58,11 @@ def fit(
         history = _restore(saved, model, updater)
         log.info("Training %s carries on after epoch %d of %d.", name, len(history.curves), settings.epochs)
     per_epoch = updates_per_epoch(objective.examples_per_epoch, settings, regime.accumulation)
-    with progress(f"Training {name}", (settings.epochs - len(history.curves)) * per_epoch) as advance:
-        for epoch in range(len(history.curves), settings.epochs):
+    if (per_epoch - 1) * settings.batch_size * regime.accumulation >= objective.examples_per_epoch and not saved:
+        log.info("The data is small, so %s trains for its min_updates (%d).", name, settings.min_updates)
+    epochs = range(len(history.curves), last_epoch or settings.epochs)
+    with progress(f"Training {name}", len(epochs) * per_epoch) as advance:
+        for epoch in epochs:
             model.train()
             numbers = range(epoch * per_epoch, (epoch + 1) * per_epoch)
             row = {"epoch": epoch + 1} | _run_epoch(name, updater, numbers, settings, seed, regime, advance)

@@ -69,7 +69,7 @@ def load_arrays(
         raise InputError(folder / _DESCRIPTION, f"it does not describe a model ({error})", remedy) from error
     try:
         return fill(model, load_file(folder / _WEIGHTS))
-    except (OSError, LookupError, RuntimeError, SafetensorError) as error:
+    except (OSError, LookupError, RuntimeError, TypeError, SafetensorError) as error:
         cause = f"it is missing or damaged, or does not fit {_DESCRIPTION}"
         raise InputError(folder / _WEIGHTS, cause, remedy) from error
 

@@ -1,6 +1,6 @@
 """The takes that a model may learn from, and those on which its checkpoint is chosen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,6 +16,8 @@ class Partition:
 
     fit: Corpus
     held_out: Corpus
+    folds: tuple["Partition", ...] = ()
+    """With few labelled takes nothing is held out, and each of these holds some of `fit` out in turn."""
 
     def require_steps(self) -> None:
         if not len(self.fit.step_sightings()):
@@ -23,8 +25,15 @@ class Partition:
 
 
 def load_partition(folder: Path, catalog: Catalog, rankings: pa.Table | None = None) -> Partition:
-    def part(held_out: bool) -> Corpus:
-        takes = (take.take for take in catalog.takes if take.split == "train" and take.held_out == held_out)
-        return load_corpus(folder, takes, catalog.steps, rankings)
+    training = [take for take in catalog.takes if take.split == "train"]
 
-    return Partition(part(held_out=False), part(held_out=True))
+    def holding_out(names: set[str]) -> Partition:
+        parts = {take.take for take in training} - names, names
+        fit, held_out = (load_corpus(folder, part, catalog.steps, rankings) for part in parts)
+        return Partition(fit, held_out)
+
+    folds = sorted({take.fold for take in training if take.fold is not None})
+    return replace(
+        holding_out({take.take for take in training if take.held_out}),
+        folds=tuple(holding_out({take.take for take in training if take.fold == fold}) for fold in folds),
+    )

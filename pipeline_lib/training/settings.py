@@ -1,6 +1,6 @@
 """The `training` block that every model has in params.yaml, and the `transfer` section."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pipeline_lib.runtime.bounds import bounded
@@ -11,6 +11,7 @@ Input = Literal["features", "prism"]
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
     epochs: int = bounded(ge=1)
+    min_updates: int = field(default=0, metadata={"ge": 0})  # a saved model need not state it
     batch_size: int = bounded(ge=1)
     learning_rate: float = bounded(gt=0, le=10)
     weight_decay: float = bounded(ge=0)

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pipeline_lib.features.settings import IMPLIED
 from pipeline_lib.runtime.errors import InputError
 
 _NAMES_ONLY = ("backbone", "encoder", "decoder")  # the revision, not the name, says which weights were used
@@ -12,6 +13,9 @@ _NAMES_ONLY = ("backbone", "encoder", "decoder")  # the revision, not the name, 
 def require_same_inputs(folder: Path, trained_with: dict[str, Any], now: dict[str, Any]) -> None:
     """A model given features of another kind would run, and be wrong without a sign."""
     now = json.loads(json.dumps(now))
+    for recipes in (trained_with := dict(trained_with), now):
+        if recipes.get("features"):
+            recipes["features"] = IMPLIED | recipes["features"]
     for section, recipe in trained_with.items():
         for key, value in recipe.items():
             if now.get(section) and key not in _NAMES_ONLY and now[section].get(key) != value:

@@ -1,11 +1,16 @@
-"""The rule of time: row `s` covers `[s, s + 1)`, and stands for the instant `s + 0.5`."""
+"""The rule of time: at `r` rows a second, row `k` covers `[k / r, (k + 1) / r)`, and stands for its middle."""
 
 import math
 from fractions import Fraction
 
 
-def row_count(seconds: float | Fraction) -> int:
-    return max(1, math.ceil(seconds - Fraction(1, 2)))
+def row_count(seconds: float | Fraction, rows_per_second: int = 1) -> int:
+    return max(1, math.ceil(seconds * rows_per_second - Fraction(1, 2)))
+
+
+def offset_rows(offset_seconds: float, rows_per_second: int) -> int:
+    """To the nearest row: a view's own row `k` is on screen at row `k + offset_rows` of its take."""
+    return math.ceil(offset_seconds * rows_per_second - 0.5)
 
 
 def instants_before(seconds: Fraction, per_second: int) -> int:

@@ -15,9 +15,6 @@ from av.video.stream import VideoStream
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.video.container import COPY_AGAIN, refuse_too_long
 
-FRAME_CODE = tuple(f"pipeline_lib.video.{name}" for name in ("container", "decoding", "picture"))
-"""The modules that decide a frame's pixels and time. Whatever is stored from frames is keyed on them."""
-
 _LOOK_AHEAD_PACKETS = 32  # twice the furthest that H.264 may reorder a frame
 _EXACT_TIMESTAMPS = {"mov", "matroska", "mpegts"}
 

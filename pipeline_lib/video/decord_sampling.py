@@ -13,7 +13,9 @@ from pipeline_lib.video.picture import Converter, Framing
 _ROUNDING = 1 + 2e-7  # decord keeps its timestamps in float32
 
 
-def sample_with_decord(path: Path, per_second: int, framing: Framing) -> Generator[np.ndarray, None, None]:
+def sample_with_decord(
+    path: Path, per_second: int, framing: Framing, rows_per_second: int = 1
+) -> Generator[np.ndarray, None, None]:
     import decord
 
     with open_video(path) as (_, stream):  # for its limits and its check for truncation
@@ -21,8 +23,8 @@ def sample_with_decord(path: Path, per_second: int, framing: Framing) -> Generat
     reader = decord.VideoReader(str(path.absolute()), num_threads=1)
     spans = reader.get_frame_timestamp(np.arange(len(reader))).astype(np.float64)
     spans -= spans[0, 0]
-    rows = row_count(spans[-1, 1] / _ROUNDING)
-    instants = (np.arange(rows * per_second) + 0.5) / per_second
+    rows = row_count(spans[-1, 1] / _ROUNDING, rows_per_second)
+    instants = (np.arange(rows * per_second // rows_per_second) + 0.5) / per_second
     convert, position = None, 0
     for index in np.searchsorted(spans[:, 0], instants * _ROUNDING, side="right") - 1:
         if index > position:

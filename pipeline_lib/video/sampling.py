@@ -9,11 +9,9 @@ import numpy as np
 
 from pipeline_lib.video.clock import instants_before, row_count
 from pipeline_lib.video.container import open_video
-from pipeline_lib.video.decoding import FRAME_CODE, shown_frames
+from pipeline_lib.video.decoding import shown_frames
 from pipeline_lib.video.picture import Converter, Framing
 from pipeline_lib.video.stills import StillsOrder, StillsTaker
-
-SAMPLING_CODE = (*FRAME_CODE, "pipeline_lib.video.clock", __name__)
 
 
 def sample_frames(
@@ -40,8 +38,12 @@ def sample_with_pyav(
     notes: list[str],
     stills: Sequence[StillsOrder] = (),
     gpu: int | None = None,
+    rows_per_second: int = 1,
 ) -> Generator[np.ndarray, None, None]:
-    """As `sample_frames`. What was wrong with the file, short of making it unusable, is added to `notes`."""
+    """As `sample_frames`. What was wrong with the file, short of making it unusable, is added to `notes`.
+
+    The frames fill whole rows, so `per_second` must be a multiple of `rows_per_second`.
+    """
     taker = StillsTaker(stills)
 
     def holds_an_instant(start: Fraction, end: Fraction) -> bool:
@@ -55,7 +57,7 @@ def sample_with_pyav(
         for frame, until, is_last in shown_frames(path, container, stream, holds_an_instant, notes):
             taker.offer(frame, until, is_last)
             convert = convert or Converter(frame, float(stream.sample_aspect_ratio or 1), framing)
-            certain = row_count(until) * per_second
+            certain = row_count(until, rows_per_second) * per_second // rows_per_second
             due = certain if is_last else instants_before(until, per_second)
             if due > taken:
                 waiting.extend([convert(frame)] * (due - taken))

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from av.video.frame import VideoFrame
 
-from pipeline_lib.storage.store import Store, code_version, key_of
+from pipeline_lib.storage.store import Store, key_of
+from pipeline_lib.storage.versions import decoder_part, version_of
 from pipeline_lib.video.container import open_video
-from pipeline_lib.video.decoding import FRAME_CODE, shown_frames
+from pipeline_lib.video.decoding import shown_frames
 from pipeline_lib.video.picture import Converter, Framing
 
 _QUALITY = 92
@@ -31,9 +32,12 @@ class StillsOrder:
     longest_side: int
 
 
-def order_of(store: Store, video_digest: str, instants: Sequence[float], longest_side: int) -> StillsOrder:
+def order_of(
+    store: Store, video_path: str, video_digest: str, instants: Sequence[float], longest_side: int
+) -> StillsOrder:
     rounded = tuple(round(instant, 6) for instant in instants)
-    key = key_of(video_digest, rounded, longest_side, code_version(*FRAME_CODE, __name__))
+    version = version_of("stills", decoder_part("pyav", video_path), "stills")
+    key = key_of(video_digest, rounded, longest_side, version)
     return StillsOrder(store, store.path("stills", key, ".zip"), rounded, longest_side)
 
 

@@ -1,13 +1,16 @@
 # A few hours from a rig of your own, on a laptop or a small GPU.
 features:
   backbone: facebook/dinov2-small
-  size: [224, 126]
+  size: [112, 84]
   layers: [-1]
   pooling: foreground
+  rows_per_second: 4
+  motion: true
 caption: {max_model_clips: 10}
-align: {dim: 64}
+align: {context: true, dim: 64}
 grounding:
-  windows: {hop_seconds: 2}
+  windows: {hop_seconds: 2, whole_share: 0.5}
+  regression: {positions: 64}
 curriculum: {phases: auto}
 prism:
   patches: {grid: [4, 3]}

@@ -92,6 +92,27 @@ def cut(
     exports.write(shots, "camera")
 
 
+def label(
+    root: Root,
+    out: Annotated[
+        Path, Option(metavar="DIR", help="Gets steps.csv, a page of timelines, the model and the features.")
+    ],
+    cameras: Annotated[str | None, Option(metavar="A,B", help="Use only these cameras. By default all.")] = None,
+    model: Annotated[Path | None, Option(metavar="DIR", help="Apply this model, and learn nothing.")] = None,
+    params: Params = None,
+    seed: Annotated[int, Option(min=0, max=2**31)] = 0,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Learn from the takes in steps.csv, and find the steps of all the others. The defaults are the rig preset's."""
+    from pipeline_lib.api import labelling
+    from pipeline_lib.cli.printing import show
+
+    steps = labelling.label(root, out, cameras=cameras, model=model, params=params, seed=seed, device=device)
+    if as_json:
+        show(steps, as_json)
+
+
 def segment(
     root: Annotated[Path, Argument(help="A folder of videos, of takes or of features; with --model, also one file.")],
     out: Annotated[Path, Option(metavar="DIR", help="Gets segments, timelines, a model and scores.")],

@@ -18,6 +18,10 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Vtt = Annotated[Path | None, Option(metavar="FILE", help="Also write the spans as WebVTT subtitles.")]
 Csv = Annotated[Path | None, Option(metavar="FILE", help="Also write a CSV file that is safe in a spreadsheet.")]
 Ego = Annotated[bool, Option("--ego", help="The video is from a head-worn camera.")]
+With = Annotated[
+    list[Path] | None,
+    Option("--with", metavar="VIDEO", help="Another camera that starts at the same instant. It may be repeated."),
+]
 Start = Annotated[float | None, Option(min=0, help="Of the part of the video to use, in seconds.")]
 End = Annotated[float | None, Option(min=0, help="Of that part.")]
 Top = Annotated[int, Option(min=1, help="How many answers.")]

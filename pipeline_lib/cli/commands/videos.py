@@ -1,4 +1,4 @@
-"""The commands that use a model on single videos, with no poses and no other view."""
+"""The commands that use a model on videos that belong to no data set."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +17,7 @@ from pipeline_lib.cli.commands.options import (
     Start,
     Top,
     Vtt,
+    With,
 )
 from pipeline_lib.runtime.errors import InputError
 
@@ -37,7 +38,7 @@ def embed(
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write one row of features per second of each video. --params reaches every option of `features`."""
+    """Write rows of features for each video, by default one a second. --params reaches every option of `features`."""
     from pipeline_lib.api import embedding
     from pipeline_lib.api.defaults import Defaults
     from pipeline_lib.cli.printing import show
@@ -66,6 +67,7 @@ def ground(
     video: Annotated[Path, Argument()],
     texts: Annotated[list[str], Argument(metavar="TEXT...", help="The steps to look for.")],
     model: Annotated[Path, Option(metavar="DIR", help="A dense model's folder.")] = Path("data/models/grounding/dense"),
+    with_videos: With = None,
     ego: Ego = False,
     device: Device = None,
     as_json: AsJson = False,
@@ -77,7 +79,7 @@ def ground(
     from pipeline_lib.cli.printing import Exports, show
 
     exports = Exports(vtt, csv, video)
-    spans = grounding.ground(video, texts, model, ego=ego, device=device)
+    spans = grounding.ground(video, texts, model, with_videos=with_videos or (), ego=ego, device=device)
     absent = [text for text in dict.fromkeys(texts) if text not in spans["text"]]
     show(spans, as_json, [[text, "not found", "", ""] for text in absent])
     exports.write(spans, "text")
@@ -86,6 +88,7 @@ def ground(
 def recognize(
     video: Annotated[Path, Argument()],
     model: Annotated[Path, Option(metavar="DIR", help="A recognition model.")] = Path("data/models/recognition/ranked"),
+    with_videos: With = None,
     start: Start = None,
     end: End = None,
     top: Top = 5,
@@ -99,7 +102,9 @@ def recognize(
     from pipeline_lib.cli.printing import Exports, show
 
     exports = Exports(vtt, csv, video)
-    steps = recognition.recognize(video, model, start_seconds=start, end_seconds=end, top=top, device=device)
+    steps = recognition.recognize(
+        video, model, with_videos=with_videos or (), start_seconds=start, end_seconds=end, top=top, device=device
+    )
     show(steps, as_json)
     exports.write(steps, "label", cues=1)
 

@@ -22,9 +22,9 @@ def init(
 
 
 def upgrade(
-    preset: Annotated[str, Option(help="Whose values new parameters get: demo, rig or egoexo4d.")] = "demo",
+    preset: Annotated[str, Option(help="For new models' sizes, and to compare with: demo, rig or egoexo4d.")] = "demo",
 ) -> None:
-    """Bring this workspace up to date. It refreshes dvc.yaml, adds new parameters, and keeps your values."""
+    """Bring this workspace up to date. It refreshes dvc.yaml, adds new parameters, and changes no result."""
     from pipeline_lib.cli.upgrading import upgrade_workspace
 
     log.info("%s", "\n".join(upgrade_workspace(Path.cwd(), preset)))

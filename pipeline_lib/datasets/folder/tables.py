@@ -57,7 +57,7 @@ def read_offsets(root: Path, catalog: Catalog) -> None:
 
 
 def read_steps(root: Path, catalog: Catalog) -> None:
-    for take, row in _rows(root, "steps", ["take", "start", "end", "label"], ["description"], catalog):
+    for take, row in _rows(root, "steps", ["take", "start", "end", "label"], ["description", "confidence"], catalog):
         try:
             if not row["label"]:
                 raise row.fault("the label is empty", "Name the step.")

@@ -22,7 +22,7 @@ def usual_spans(training: Corpus, chunk_seconds: int) -> np.ndarray:
     A name that training lacks gets the span that is best over all names; with no training at all, the whole window.
     """
     seen = defaultdict(list)
-    for windows in even_windows(training, chunk_seconds, exo_only=False):
+    for windows in even_windows(training, chunk_seconds, scored_only=False):
         asked = windows.labels >= 0
         for label, span in zip(
             windows.labels[asked], (windows.spans / windows.lengths[:, None, None])[asked], strict=True
@@ -41,12 +41,16 @@ def prior(training: Corpus, chunk_seconds: int) -> Predictor:
     return lambda windows: spans[windows.labels] * windows.lengths[:, None, None]
 
 
-def similarity_curves(video: np.ndarray, text: np.ndarray, no_step: np.ndarray | None) -> np.ndarray:
-    """(texts, seconds) log-probabilities: `align`'s own softmax over these texts, on cosines smoothed in time."""
+def similarity_curves(
+    video: np.ndarray, text: np.ndarray, no_step: np.ndarray | None, rows_per_second: int = 1
+) -> np.ndarray:
+    """(texts, rows) log-probabilities: `align`'s own softmax over these texts, on cosines smoothed in time."""
     from scipy.ndimage import gaussian_filter1d
 
     rivals = text if no_step is None else np.vstack([text, no_step])
-    cosines = gaussian_filter1d(rivals @ unit(video.astype(np.float32)).T, _SMOOTHING_SECONDS, axis=1, mode="nearest")
+    cosines = gaussian_filter1d(
+        rivals @ unit(video.astype(np.float32)).T, _SMOOTHING_SECONDS * rows_per_second, axis=1, mode="nearest"
+    )
     logits = cosines / TEMPERATURE
     return logits[: len(text)] - (np.logaddexp.reduce(logits, axis=0) if len(rivals) > 1 else logits.max())
 
@@ -58,7 +62,9 @@ def similarity(corpus: Corpus, text: np.ndarray, no_step: np.ndarray | None) -> 
         curves = np.zeros((*windows.labels.shape, windows.valid.shape[1]))
         for index, (labels, length) in enumerate(zip(windows.distinct_labels(), windows.lengths, strict=True)):
             video = corpus.features[windows.rows[index, :length]]
-            curves[index, labels >= 0, :length] = similarity_curves(video, text[labels[labels >= 0]], no_step)
+            curves[index, labels >= 0, :length] = similarity_curves(
+                video, text[labels[labels >= 0]], no_step, corpus.rows_per_second
+            )
         return spans_from_curves(curves, windows)
 
     return predict

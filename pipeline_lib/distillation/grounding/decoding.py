@@ -1,4 +1,4 @@
-"""From a step's probability at every second to its spans."""
+"""From a step's probability at every row to its spans."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ _BRIDGED_SECONDS = 2
 
 
 def likeliest_span(probabilities: np.ndarray) -> tuple[int, int]:
-    """For a step that is known to happen: the seconds `[start, end)` that agree best with the curve.
+    """For a step that is known to happen: the rows `[start, end)` that agree best with the curve.
 
     The curve is scaled so that its peak is 1, and the span has the most sum above half of that. With two
     peaks, this takes the stronger, and bridges a dip only if what lies beyond outweighs it.
@@ -20,23 +20,25 @@ def likeliest_span(probabilities: np.ndarray) -> tuple[int, int]:
     return int(sums[:end].argmin()), end
 
 
-def all_spans(probabilities: np.ndarray) -> list[tuple[int, int, float]]:
-    """`(start, end, confidence)` for each run above the threshold, in order of time. There may be none.
+def all_spans(probabilities: np.ndarray, rows_per_second: int = 1) -> list[tuple[int, int, float]]:
+    """`(start, end, confidence)` for each run of rows above the threshold, in order of time. There may be none.
 
     Short dips are bridged. The confidence is the mean probability, marked down for a run of few seconds.
     """
     edges = np.flatnonzero(np.diff(np.concatenate([[0], probabilities >= _RUN_THRESHOLD, [0]]))).reshape(-1, 2)
     runs: list[list[int]] = []
     for start, end in edges.tolist():
-        if runs and start - runs[-1][1] <= _BRIDGED_SECONDS:
+        if runs and start - runs[-1][1] <= _BRIDGED_SECONDS * rows_per_second:
             runs[-1][1] = end
         else:
             runs.append([start, end])
-    return [(start, end, float(probabilities[start:end].sum() / (end - start + 1))) for start, end in runs]
+    return [
+        (start, end, float(probabilities[start:end].sum() / (end - start + rows_per_second))) for start, end in runs
+    ]
 
 
 def spans_from_curves(log_probabilities: np.ndarray, windows: Windows) -> np.ndarray:
-    """One span per query from (batch, queries, seconds) curves. A repeated name uses its first query's curve."""
+    """One span per query from (batch, queries, rows) curves. A repeated name uses its first query's curve."""
     spans, first = np.zeros(windows.spans.shape), windows.first_namesakes()
     for index, query in np.argwhere(windows.labels >= 0):
         curve = log_probabilities[index, first[index, query], : windows.lengths[index]]

@@ -42,7 +42,10 @@ def learned_anchors(model: Grounder, corpus: Corpus, text: np.ndarray) -> Anchor
     @torch.no_grad()
     def anchors(windows: Windows) -> np.ndarray:
         assert model.distillation_head
-        return model.distillation_head(model.network(model.inputs(corpus, text, windows))[1]).cpu().numpy()
+        fitted = model.fitted(windows)
+        learned = model.distillation_head(model.network(model.inputs(corpus, text, fitted))[1]).cpu().numpy()
+        places = (np.arange(windows.rows.shape[1]) + 0.5) * (fitted.lengths / windows.lengths)[:, None]
+        return np.take_along_axis(learned, places.astype(int).clip(max=learned.shape[1] - 1)[..., None], axis=1)
 
     return anchors
 
@@ -64,7 +67,11 @@ def measure_alignment(reported: Reported, text: AlignedText, batches: list[Windo
                 start = float(windows.start[index])
                 items.append(
                     reported.describe(windows.take[index], windows.view[index], start, start + windows.lengths[index])
-                    | {"window_start": start, "ego_cosine": cosines[:, 0].mean(), "infonce": loss.item()}
+                    | {
+                        "window_start": start / corpus.rows_per_second,
+                        "ego_cosine": cosines[:, 0].mean(),
+                        "infonce": loss.item(),
+                    }
                     | {"negative_cosine": cosines[:, 1:][present[:, 1:]].mean()}
                 )
     return to_table(items, ALIGNMENT)
@@ -74,7 +81,10 @@ def sample_window(corpus: Corpus, windows: Windows, anchors_of: Anchors) -> pa.T
     """The batch's first window: its learned features, and the frozen ones of every view at the same seconds."""
     take, source, items = windows.take[0], windows.view[0], []
     for moment, learned in zip(windows.moments[0, windows.valid[0]], anchors_of(windows)[0], strict=False):
-        at = {"take": corpus.takes[take], "second": moment - corpus.first_moment[take]}
+        second, within = divmod(moment - corpus.first_moment[take], corpus.rows_per_second)
+        if within:
+            continue
+        at = {"take": corpus.takes[take], "second": second}
         items.append(at | {"camera": corpus.cameras[take][source], "role": "learned", "vector": unit(learned)})
         for view in np.flatnonzero(corpus.row_of[moment] >= 0):
             role = "best view" if corpus.rank_of[moment, view] == 0 else "other views"

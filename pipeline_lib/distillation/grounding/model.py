@@ -20,7 +20,7 @@ from pipeline_lib.training.model_folder import load_model, save_model
 from pipeline_lib.training.settings import TrainingSettings
 
 Predictor = Callable[[Windows], np.ndarray]
-"""Gives (batch, queries, 2) spans in each window's own seconds."""
+"""Gives (batch, queries, 2) spans in each window's own rows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,11 @@ class GrounderShape:
     shared_space: bool
     known_steps: int
     distillation_head: Literal["mlp", "linear"] | None
+    rows_per_second: int = 1
+
+    @property
+    def chunk_rows(self) -> int:
+        return self.chunk_seconds * self.rows_per_second
 
 
 class Grounder(nn.Module):
@@ -39,9 +44,11 @@ class Grounder(nn.Module):
         self.shape, self.settings = shape, settings
         self.network: nn.Module
         if isinstance(settings, DenseSettings):
-            self.network = DenseNetwork(shape.video_dim, shape.text_dim, shape.known_steps, settings)
+            self.network = DenseNetwork(
+                shape.video_dim, shape.text_dim, shape.known_steps, settings, shape.rows_per_second
+            )
         else:
-            self.network = RegressionNetwork(shape.video_dim, shape.text_dim, shape.chunk_seconds, settings)
+            self.network = RegressionNetwork(shape.video_dim, shape.text_dim, self.positions, settings)
         # Made last, so that one seed starts the plain and the distilled network from the same weights.
         self.distillation_head: nn.Module | None = None
         if shape.distillation_head == "mlp":
@@ -52,6 +59,19 @@ class Grounder(nn.Module):
     @property
     def is_dense(self) -> bool:
         return isinstance(self.settings, DenseSettings)
+
+    @property
+    def resamples(self) -> bool:
+        return isinstance(self.settings, RegressionSettings) and self.settings.positions is not None
+
+    @property
+    def positions(self) -> int:
+        """The most rows that the network takes at once."""
+        return getattr(self.settings, "positions", None) or self.shape.chunk_rows
+
+    def fitted(self, windows: Windows) -> Windows:
+        """The windows as the network takes them."""
+        return windows.resampled(self.positions) if self.resamples else windows
 
     @property
     def device(self) -> torch.device:
@@ -70,20 +90,21 @@ class Grounder(nn.Module):
             if isinstance(self.network, DenseNetwork):
                 inputs = self.inputs(corpus, text, windows, windows.distinct_labels())
                 return spans_from_curves(self.network.arrange(self.network(inputs)[0], inputs).cpu().numpy(), windows)
-            output = self.network(self.inputs(corpus, text, windows))[0].cpu().numpy()
+            output = self.network(self.inputs(corpus, text, self.fitted(windows)))[0].cpu().numpy()
             centre, duration = output[..., :1], output[..., 1:].clip(min=0)
-            spans = (centre + duration * [-0.5, 0.5]) * self.shape.chunk_seconds
-            return spans.clip(0, windows.lengths[:, None, None])
+            lengths = windows.lengths[:, None, None]
+            spans = (centre + duration * [-0.5, 0.5]) * (lengths if self.resamples else self.positions)
+            return spans.clip(0, lengths)
 
         return predict
 
     @torch.no_grad()
     def probabilities(self, video: np.ndarray, text: np.ndarray) -> np.ndarray:
-        """A dense model's (queries, seconds) over a whole video, from chunks that overlap by half."""
-        seconds, chunk = len(video), min(len(video), self.shape.chunk_seconds)
+        """A dense model's (queries, rows) over a whole video, from chunks that overlap by half."""
+        rows, chunk = len(video), min(len(video), self.positions)
         trust = np.minimum(np.arange(chunk), np.arange(chunk)[::-1]) + 1.0  # most where context is on both sides
-        logits, trusted = np.zeros((len(text), seconds)), np.zeros(seconds)
-        for start in [*range(0, seconds - chunk, max(1, chunk // 2)), seconds - chunk]:
+        logits, trusted = np.zeros((len(text), rows)), np.zeros(rows)
+        for start in [*range(0, rows - chunk, max(1, chunk // 2)), rows - chunk]:
             part, queries = (
                 upload(np.array(a, np.float32), self.device)[None] for a in (video[start : start + chunk], text)
             )

@@ -10,13 +10,13 @@ from pipeline_lib.distillation.grounding.settings import DenseSettings, Regressi
 from pipeline_lib.training.layers import Encoder, mlp, position_codes
 
 _CURVE_CHANNELS = 16
-_CURVE_DILATIONS = (1, 2, 4)
+_WIDEST_DILATION_SECONDS = 4
 _PLACE_WAVES = 6
 
 
 class Inputs(NamedTuple):
     video: torch.Tensor
-    """(batch, seconds, video_dim)."""
+    """(batch, rows, video_dim)."""
 
     video_valid: torch.Tensor
     text: torch.Tensor
@@ -32,12 +32,12 @@ def _entry(dim: int, width: int, dropout: float = 0.0) -> nn.Sequential:
 class RegressionNetwork(nn.Module):
     """Section 4.1: an encoder per modality, a joint encoder, and a decoder with the steps as its queries."""
 
-    def __init__(self, video_dim: int, text_dim: int, chunk_seconds: int, settings: RegressionSettings) -> None:
+    def __init__(self, video_dim: int, text_dim: int, positions: int, settings: RegressionSettings) -> None:
         super().__init__()
         width, stack = settings.width, (settings.width, settings.heads, settings.layers)
         self.position_offset = settings.position_offset
         self.video_entry, self.text_entry = (_entry(video_dim, width, settings.input_dropout), _entry(text_dim, width))
-        self.positions = position_codes(chunk_seconds + settings.position_offset, width)
+        self.positions = position_codes(positions + settings.position_offset, width)
         self.video_encoder = Encoder(*stack, mean_of_layers=settings.encoder_output == "mean")
         self.text_encoder = Encoder(*stack, mean_of_layers=settings.encoder_output == "mean")
         self.joint_encoder = Encoder(*stack)
@@ -49,7 +49,7 @@ class RegressionNetwork(nn.Module):
         self.span_head = nn.Sequential(nn.LayerNorm(width), *head)
 
     def forward(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
-        """(batch, queries, 2) centres and durations in shares of a chunk, and (batch, seconds, width) video."""
+        """(batch, queries, 2) centres and durations in shares of a chunk, and (batch, rows, width) video."""
         seconds = inputs.video.shape[1]
         offset = int(torch.randint(self.position_offset, ())) if self.training and self.position_offset else 0
         positions = self.positions[offset : offset + seconds]
@@ -78,7 +78,9 @@ class DenseNetwork(nn.Module):
     """The training steps' texts, where they share the video's space. A second that one of them fits better
     speaks against the step that is asked."""
 
-    def __init__(self, video_dim: int, text_dim: int, known_steps: int, settings: DenseSettings) -> None:
+    def __init__(
+        self, video_dim: int, text_dim: int, known_steps: int, settings: DenseSettings, rows_per_second: int = 1
+    ) -> None:
         super().__init__()
         width = settings.width
         self.register_buffer("known_steps", torch.zeros(known_steps, text_dim))
@@ -86,13 +88,13 @@ class DenseNetwork(nn.Module):
         self.video_entry, self.text_entry = _entry(video_dim, width), _entry(text_dim, width)
         self.neighbours = nn.Conv1d(width, width, 5, padding=2, groups=width)  # the only sense of order
         self.video_encoder = Encoder(width, settings.heads, settings.layers)
-        self.alone = _CurveReader(6 if known_steps else 2)
+        self.alone = _CurveReader(6 if known_steps else 2, rows_per_second)
         self.text_encoder = Encoder(width, settings.heads, settings.layers)
         self.placing = nn.Linear(width, _PLACE_WAVES)
-        self.together = _CurveReader(4)
+        self.together = _CurveReader(4, rows_per_second)
 
     def forward(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
-        """(batch, queries, seconds) logits of each step by itself, and (batch, seconds, width) video."""
+        """(batch, queries, rows) logits of each step by itself, and (batch, rows, width) video."""
         given, valid = self.dropout(inputs.video), inputs.video_valid[:, None, None]
         video = self.video_entry(given) * inputs.video_valid[..., None]
         video = self.video_encoder(video + self.neighbours(video.mT).mT, inputs.video_valid)
@@ -105,7 +107,7 @@ class DenseNetwork(nn.Module):
         return self.alone(torch.cat([curves, curves - usual], dim=2), inputs.video_valid), video
 
     def arrange(self, logits: torch.Tensor, inputs: Inputs) -> torch.Tensor:
-        """Log-probabilities, (batch, queries, seconds), of steps that all happen and so compete for each second.
+        """Log-probabilities, (batch, queries, rows), of steps that all happen and so compete for each second.
 
         Which steps are asked together says where in the window each is likely to be, even if the view is blocked.
         """
@@ -120,13 +122,14 @@ class DenseNetwork(nn.Module):
 
 
 class _CurveReader(nn.Module):
-    """Dilated convolutions from (batch, queries, curves, seconds) to (batch, queries, seconds)."""
+    """Dilated convolutions from (batch, queries, curves, rows) to (batch, queries, rows)."""
 
-    def __init__(self, curves: int) -> None:
+    def __init__(self, curves: int, rows_per_second: int) -> None:
         super().__init__()
         self.entry, self.exit = nn.Conv1d(curves, _CURVE_CHANNELS, 3, padding=1), nn.Conv1d(_CURVE_CHANNELS, 1, 1)
+        dilations = [2**power for power in range((_WIDEST_DILATION_SECONDS * rows_per_second).bit_length())]
         self.layers = nn.ModuleList(
-            nn.Conv1d(_CURVE_CHANNELS, _CURVE_CHANNELS, 3, padding=step, dilation=step) for step in _CURVE_DILATIONS
+            nn.Conv1d(_CURVE_CHANNELS, _CURVE_CHANNELS, 3, padding=step, dilation=step) for step in dilations
         )
 
     def forward(self, curves: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:

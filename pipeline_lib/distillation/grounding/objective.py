@@ -59,16 +59,16 @@ class GroundingObjective:
         return self.terms({key: upload(array, self._model.device) for key, array in batch.items()})
 
     def draw(self, step: Step, *, padded: bool) -> dict[str, np.ndarray]:
-        windows = self._sampler.draw(step.batch_size, step.random(_WINDOWS))
+        windows = self._model.fitted(self._sampler.draw(step.batch_size, step.random(_WINDOWS)))
         if padded:
             queries = -(-windows.labels.shape[1] // _QUERIES_PADDED_TO) * _QUERIES_PADDED_TO
-            windows = windows.padded(self._model.shape.chunk_seconds, queries)
+            windows = windows.padded(self._model.positions, queries)
         batch = {"rows": windows.rows, "valid": windows.valid, "labels": windows.labels}
         if isinstance(self._network, DenseSettings):
             batch |= self._dense_questions(windows, self._network.absent_steps, step.random(_ABSENT))
         else:
             spans = np.stack([windows.spans.mean(axis=2), np.diff(windows.spans)[..., 0]], axis=2)
-            batch["spans"] = (spans / self._model.shape.chunk_seconds).astype(np.float32)
+            batch["spans"] = (spans / self._model.positions).astype(np.float32)
         if self._chooser:
             batch |= self._chooser.plan(windows, self._phase(step.number, step.total), step.random(_TARGETS))
         return batch

@@ -18,15 +18,15 @@ PREDICTIONS = declare(
 
 
 def predict_items(batches: list[Windows], reported: Reported, predict: Predictor) -> pa.Table:
-    rows, labels = [], reported.corpus.labels
+    rows, labels, rate = [], reported.corpus.labels, reported.corpus.rows_per_second
     for windows in batches:
         predicted = predict(windows)
         overlaps = iou(predicted, windows.spans)
         for index, (start, length) in enumerate(zip(windows.start.tolist(), windows.lengths.tolist(), strict=True)):
             window = reported.describe(windows.take[index], windows.view[index], start, start + length)
-            window |= {"window_start": start, "window_end": start + length}
+            window |= {"window_start": start / rate, "window_end": (start + length) / rate}
             for query in np.flatnonzero(windows.labels[index] >= 0):
-                times = start + np.concatenate([windows.spans[index, query], predicted[index, query]])
+                times = (start + np.concatenate([windows.spans[index, query], predicted[index, query]])) / rate
                 names = ("start_seconds", "end_seconds", "predicted_start", "predicted_end")
                 item = {"label": labels[windows.labels[index, query]], "iou": overlaps[index, query]}
                 rows.append(window | item | dict(zip(names, times.tolist(), strict=True)))

@@ -1,6 +1,6 @@
 """The `grounding` section of params.yaml."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pipeline_lib.runtime.bounds import bounded
@@ -12,6 +12,7 @@ class WindowSettings:
     chunk_seconds: int = bounded(ge=4, le=4096)
     hop_seconds: float = bounded(gt=0)
     shortest_crop: float = bounded(gt=0, le=1)
+    whole_share: float = bounded(ge=0, le=1)
     stretch: float = bounded(ge=0, le=3)
 
 
@@ -22,6 +23,7 @@ class RegressionSettings(TransformerSettings):
     iou_weight: float = bounded(ge=0)
     span_head: Literal["mlp", "linear"]
     encoder_output: Literal["last", "mean"]
+    positions: int | None = field(default=None, metadata={"ge": 4, "le": 4096})  # a saved model need not state it
     position_offset: int = bounded(ge=0)
 
 

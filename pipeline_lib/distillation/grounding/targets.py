@@ -22,7 +22,7 @@ class TargetChooser:
     """Without one, no step is less like a second than another, and the other step is drawn at random."""
 
     def plan(self, windows: Windows, phase: Phase, random: np.random.Generator) -> dict[str, np.ndarray]:
-        """`views` is (batch, seconds, 2) rows of the corpus: the positive and the view negative; -1 for none."""
+        """`views` is (batch, rows, 2) rows of the corpus: the positive and the view negative; -1 for none."""
         corpus, settings, moments = self.corpus, self.settings, windows.moments
         rank = corpus.rank_of[moments, windows.view[:, None]]
         view_at = corpus.view_at[moments]
@@ -53,7 +53,7 @@ class TargetChooser:
         text: torch.Tensor,
         gather: Callable[[torch.Tensor], torch.Tensor],
     ) -> torch.Tensor:
-        """(batch, seconds, 3) rows of the corpus: positive, view negative, time negative; -1 for none.
+        """(batch, rows, 3) rows of the corpus: positive, view negative, time negative; -1 for none.
 
         `video` has the windows' own features, `text` a vector for each label, and `gather` gives any rows' features.
         """
@@ -75,10 +75,10 @@ class TargetChooser:
     ) -> torch.Tensor:
         """Equation 5: for each second, another of its window, from the step least like it and never its own.
 
-        `video` is (batch, seconds, dim), of the view that judges, and `text` (batch, queries, dim).
-        Returns (batch, seconds) positions in the window, or -1 for none.
+        `video` is (batch, rows, dim), of the view that judges, and `text` (batch, queries, dim).
+        Returns (batch, rows) positions in the window, or -1 for none.
         """
-        inside = plan["inside"]  # (batch, queries, seconds)
+        inside = plan["inside"]  # (batch, queries, rows)
         allowed = inside.any(dim=2)[:, None] & ~plan["own"].mT
         with torch.autocast(video.device.type, enabled=False):  # a second's length does not change its least like step
             likeness = video.float() @ text.float().mT if self.shared_space else plan["likeness"]

@@ -1,6 +1,5 @@
 """Making and training one grounding model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,10 +17,11 @@ from pipeline_lib.distillation.settings import CurriculumSettings
 from pipeline_lib.metrics.spans import grounding_metrics, iou
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import log
-from pipeline_lib.training.loop import fit
+from pipeline_lib.training.corpus import Corpus
 from pipeline_lib.training.objective import Regime
 from pipeline_lib.training.outcomes import Curves, NotTrainable
 from pipeline_lib.training.partition import Partition
+from pipeline_lib.training.selection import Setup, fit_partition
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +52,7 @@ class GroundingRun:
             shared_space=self.text.shared_space,
             known_steps=len(known) if self.text.shared_space else 0,
             distillation_head=self.curriculum.head if self.curriculum else None,
+            rows_per_second=self.data.fit.rows_per_second,
         )
         torch.manual_seed(self.seed)
         model = Grounder(shape, self.network)
@@ -72,21 +73,21 @@ class GroundingRun:
             raise NotTrainable("no training take has two ranked views to distil between", "Use the plain model.")
         if self.curriculum and self.curriculum.time_negative and not model.shape.shared_space:
             log.warning("Video and text share no space, so the same-view negative comes from a random other step.")
-        objective = GroundingObjective(
-            model, self.data.fit, self.text.vectors, self.windows, self.network, self.curriculum
-        )
-        regime = Regime(captured=objective.can_be_captured)
-        curves = fit(self.name, model, objective, self._validator(model), self.network.training, self.seed, regime)
-        for row, phase in zip(curves, objective.phases_by_epoch(), strict=False):
+        curves = fit_partition(self.name, model, self.data, self._set_up, self.network.training, self.seed)
+        for row, phase in zip(curves, self._objective(model, self.data.fit).phases_by_epoch(), strict=False):
             row["phase"] = phase
         return curves
 
-    def _validator(self, model: Grounder) -> Callable[[], float] | None:
-        batches = list(even_windows(self.data.held_out, model.shape.chunk_seconds))
-        predict = model.predictor(self.data.held_out, self.text.vectors)
+    def _objective(self, model: Grounder, corpus: Corpus) -> GroundingObjective:
+        return GroundingObjective(model, corpus, self.text.vectors, self.windows, self.network, self.curriculum)
+
+    def _set_up(self, model: Grounder, data: Partition) -> Setup:
+        objective = self._objective(model, data.fit)
+        batches = list(even_windows(data.held_out, model.shape.chunk_seconds))
+        predict = model.predictor(data.held_out, self.text.vectors)
 
         def mean_recall() -> float:
             ious = np.concatenate([iou(predict(windows), windows.spans)[windows.labels >= 0] for windows in batches])
             return float(grounding_metrics(ious)["mean_recall"].mean())
 
-        return mean_recall if batches else None
+        return Setup(objective, mean_recall if batches else None, Regime(captured=objective.can_be_captured))

@@ -24,16 +24,17 @@ _IOU = 0.5
 _NO_CHUNKS = 10**9
 
 Finder = Callable[[np.ndarray, np.ndarray], list[list[tuple[float, float, float]]]]
-"""From a view's features and some labels, to each label's spans as (start, end, confidence)."""
+"""From a view's features and some labels, to each label's spans as (start, end, confidence), in rows."""
 
 
 def dense_finder(model: Grounder, text: np.ndarray) -> Finder:
-    return lambda video, labels: [list(all_spans(curve)) for curve in model.probabilities(video, text[labels])]
+    rate = model.shape.rows_per_second
+    return lambda video, labels: [list(all_spans(curve, rate)) for curve in model.probabilities(video, text[labels])]
 
 
-def similarity_finder(text: np.ndarray, no_step: np.ndarray | None) -> Finder:
+def similarity_finder(text: np.ndarray, no_step: np.ndarray | None, rate: int) -> Finder:
     return lambda video, labels: [
-        list(all_spans(np.exp(curve))) for curve in similarity_curves(video, text[labels], no_step)
+        list(all_spans(np.exp(curve), rate)) for curve in similarity_curves(video, text[labels], no_step, rate)
     ]
 
 
@@ -50,15 +51,16 @@ def find_items(reported: Reported, find: Finder) -> pa.Table:
     for step in catalog.steps:
         steps_of[activities[step.take]].add(step.label)
     rows = []
-    for take, view in np.unique(corpus.step_sightings(exo_only=True)[:, :2], axis=0):
+    for take, view in np.unique(corpus.step_sightings(scored_only=True)[:, :2], axis=0):
         first, stop = corpus.covered[take, view].tolist()
         video = corpus.features[corpus.row_of[corpus.first_moment[take] + np.arange(first, stop), view]]
         labels = np.flatnonzero(np.isin(corpus.labels, list(steps_of[activities[corpus.takes[take]]])))
         spans, item = corpus.step_span[take].clip(first, stop), reported.describe(take, view, first, stop)
         for label, found in zip(labels, find(video, labels), strict=True):
             true = spans[(corpus.step_label[take] == label) & (spans[:, 1] > spans[:, 0])]
-            ordered = np.array(sorted(found, key=lambda span: -span[2])).reshape(-1, 3) + np.array([first, first, 0])
+            ordered = np.array(sorted(found, key=lambda span: -span[2])).reshape(-1, 3) + np.array([first, first, 0.0])
             hits = claim_spans(ordered[:, :2], true, _IOU) >= 0
+            ordered[:, :2] /= corpus.rows_per_second
             listed = [(*span, hit) for span, hit in zip(ordered.tolist(), hits.tolist(), strict=True)]
             rows.append(item | {"label": corpus.labels[label], "true_spans": len(true), "found": listed})
     return to_table(rows, PREDICTIONS)

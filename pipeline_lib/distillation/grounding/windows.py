@@ -21,25 +21,25 @@ class Windows:
     take: np.ndarray
     view: np.ndarray
     start: np.ndarray
-    """(batch,) seconds of take time."""
+    """(batch,) rows of take time."""
 
     moments: np.ndarray
     rows: np.ndarray
     valid: np.ndarray
-    """These three are (batch, seconds)."""
+    """These three are (batch, rows)."""
 
     labels: np.ndarray
     """(batch, queries); -1 for padding."""
 
     spans: np.ndarray
-    """(batch, queries, 2) in the window's own seconds, cut to it."""
+    """(batch, queries, 2) in the window's own rows, cut to it."""
 
     @property
     def lengths(self) -> np.ndarray:
         return self.valid.sum(axis=1)
 
-    def padded(self, seconds: int, queries: int) -> "Windows":
-        in_time, in_queries = ([(0, 0), (0, n - a.shape[1])] for n, a in [(seconds, self.rows), (queries, self.labels)])
+    def padded(self, rows: int, queries: int) -> "Windows":
+        in_time, in_queries = ([(0, 0), (0, n - a.shape[1])] for n, a in [(rows, self.rows), (queries, self.labels)])
         return replace(
             self,
             moments=np.pad(self.moments, in_time, "edge"),
@@ -47,6 +47,18 @@ class Windows:
             valid=np.pad(self.valid, in_time),
             labels=np.pad(self.labels, in_queries, constant_values=-1),
             spans=np.pad(self.spans, [*in_queries, (0, 0)]),
+        )
+
+    def resampled(self, positions: int) -> "Windows":
+        """Each stretched or squeezed to so many rows, with the same queries."""
+        scale = self.lengths[:, None] / positions
+        picks = ((np.arange(positions) + 0.5) * scale).astype(int)
+        return replace(
+            self,
+            moments=np.take_along_axis(self.moments, picks, axis=1),
+            rows=np.take_along_axis(self.rows, picks, axis=1),
+            valid=np.ones(picks.shape, bool),
+            spans=self.spans / scale[..., None],
         )
 
     def first_namesakes(self) -> np.ndarray:
@@ -59,7 +71,7 @@ class Windows:
 
     @cached_property
     def inside_steps(self) -> np.ndarray:
-        """(batch, queries, seconds): whether a second's instant lies in a query's span."""
+        """(batch, queries, rows): whether a row's instant lies in a query's span."""
         instants = np.arange(self.valid.shape[1]) + 0.5
         return (self.spans[..., :1] <= instants) & (instants < self.spans[..., 1:]) & (self.labels >= 0)[..., None]
 
@@ -72,7 +84,7 @@ class Windows:
 def cut_windows(
     corpus: Corpus, take: np.ndarray, view: np.ndarray, start: np.ndarray, length: np.ndarray, speed: np.ndarray
 ) -> Windows:
-    """Windows of `length` own seconds from `start`, each of which stands for `speed` seconds of the take.
+    """Windows of `length` own rows from `start`, each of which stands for `speed` rows of the take.
 
     A step is a query if a second of it, or half of it, is in the window. A sliver could not be found.
     """
@@ -80,7 +92,7 @@ def cut_windows(
     moments = corpus.moments_at(take, view, start[:, None] + (own + 0.5) * speed[:, None])
     whole = (corpus.step_span[take] - start[:, None, None]) / speed[:, None, None]
     spans = whole.clip(0, length[:, None, None])
-    enough = np.minimum(1.0, (whole[..., 1] - whole[..., 0]) / 2) - 1e-9
+    enough = np.minimum(corpus.rows_per_second, (whole[..., 1] - whole[..., 0]) / 2) - 1e-9
     asked = (corpus.step_label[take] >= 0) & (spans[..., 1] - spans[..., 0] >= np.minimum(enough, length[:, None] / 2))
     order = np.argsort(~asked, axis=1, kind="stable")[:, : max(1, asked.sum(axis=1).max())]
     return Windows(
@@ -95,13 +107,13 @@ def cut_windows(
     )
 
 
-def even_windows(corpus: Corpus, chunk_seconds: int, *, exo_only: bool = True) -> Iterator[Windows]:
+def even_windows(corpus: Corpus, chunk_seconds: int, *, scored_only: bool = True) -> Iterator[Windows]:
     """Each view in the fewest equal windows that fit a chunk: no take is too short, and no tail is dropped."""
-    views = np.argwhere((corpus.covered[..., 1] > corpus.covered[..., 0]) & ~(corpus.is_ego & exo_only))
-    bounds = []
+    views = np.argwhere(corpus.is_scored if scored_only else corpus.covered[..., 1] > corpus.covered[..., 0])
+    bounds, chunk_rows = [], chunk_seconds * corpus.rows_per_second
     for take, view in views:
         first, stop = corpus.covered[take, view]
-        edges = np.linspace(first, stop, math.ceil((stop - first) / chunk_seconds) + 1).round().astype(int)
+        edges = np.linspace(first, stop, math.ceil((stop - first) / chunk_rows) + 1).round().astype(int)
         bounds += [(take, view, start, end - start) for start, end in itertools.pairwise(edges)]
     for index in range(0, len(bounds), _WINDOWS_AT_ONCE):
         part = np.array(bounds[index : index + _WINDOWS_AT_ONCE])
@@ -123,15 +135,19 @@ class WindowSampler:
         take, view, _ = self._sightings.T
         self._chances = np.cumsum(_repeats(corpus)[take, view] if repeat_worse_views else np.ones(len(take)))
         labelled = np.unique(self._sightings[:, :2], axis=0)
-        self.per_epoch = math.ceil(np.diff(corpus.covered[*labelled.T]).sum() / settings.hop_seconds)
+        self.per_epoch = math.ceil(
+            np.diff(corpus.covered[*labelled.T]).sum() / corpus.rows_per_second / settings.hop_seconds
+        )
 
     def draw(self, count: int, random: np.random.Generator) -> Windows:
         corpus, settings = self._corpus, self._settings
         take, view, step = self._sightings[np.searchsorted(self._chances, random.random(count) * self._chances[-1])].T
         first, stop = corpus.covered[take, view].T
         speed = (1 + settings.stretch) ** random.uniform(-1, 1, count)
-        longest = np.minimum(settings.chunk_seconds, (stop - first) / speed)
-        length = np.maximum(1, longest * random.uniform(settings.shortest_crop, 1, count)).astype(int)
+        longest = np.minimum(settings.chunk_seconds * corpus.rows_per_second, (stop - first) / speed)
+        crop = random.uniform(settings.shortest_crop, 1, count)
+        crop[: round(settings.whole_share * count)] = 1
+        length = np.maximum(1, longest * crop).astype(int)
         middle = corpus.step_span[take, step].mean(axis=1)
         start = (middle - random.random(count) * length * speed).clip(first, np.maximum(first, stop - length * speed))
         return cut_windows(corpus, take, view, start, length, speed)

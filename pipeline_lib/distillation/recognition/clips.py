@@ -1,4 +1,4 @@
-"""Clips as a fixed number of evenly spread seconds: rows of features, or frames of video."""
+"""Clips as a fixed number of evenly spread instants: rows of features, or frames of video."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -18,7 +18,7 @@ class Clips:
     take: np.ndarray
     view: np.ndarray
     span: np.ndarray
-    """(clips, 2) in take time."""
+    """(clips, 2) in rows of take time."""
 
     def __len__(self) -> int:
         return len(self.take)
@@ -27,15 +27,15 @@ class Clips:
         return Clips(self.take[chosen], self.view[chosen], self.span[chosen])
 
     def rows(self, corpus: Corpus, frames: int, random: np.random.Generator | None = None) -> np.ndarray:
-        """(clips, frames): one second from each equal part of the span, its middle unless `random` is given."""
+        """(clips, frames): one row from each equal part of the span, its middle unless `random` is given."""
         within = 0.5 if random is None else random.random((len(self), frames))
         times = self.span[:, :1] + (np.arange(frames) + within) / frames * np.diff(self.span)
         return corpus.row_of[corpus.moments_at(self.take, self.view, times), self.view[:, None]]
 
 
-def step_clips(corpus: Corpus, *, exo_only: bool) -> tuple[Clips, np.ndarray]:
+def step_clips(corpus: Corpus, *, scored_only: bool) -> tuple[Clips, np.ndarray]:
     """Every step that has a class, in every view that shows it; and those classes."""
-    take, view, step = corpus.step_sightings(exo_only=exo_only).T
+    take, view, step = corpus.step_sightings(scored_only=scored_only).T
     classes = corpus.step_class[take, step]
     return Clips(take, view, corpus.step_span[take, step])[classes >= 0], classes[classes >= 0]
 

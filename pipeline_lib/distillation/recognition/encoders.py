@@ -8,7 +8,7 @@ from torch import nn
 
 from pipeline_lib.training.layers import Encoder, Standardizer, position_codes
 
-_SECONDS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +36,10 @@ class ClipEncoder(nn.Module):
         """From (batch, frames, dim) to (batch, width)."""
         return self.encoder(self.entry(self.standardize(clips)) + self.positions).mean(dim=1)
 
-    def around_each_second(self, features: torch.Tensor) -> torch.Tensor:
-        """From a view's (seconds, dim) to (seconds, width): each row encodes the `frames` seconds around it."""
-        around = torch.arange(len(features))[:, None] + torch.arange(self.frames) - self.frames // 2
-        return torch.cat([self(features[part]) for part in around.clamp(0, len(features) - 1).split(_SECONDS_AT_ONCE)])
+    def around_each_row(self, features: torch.Tensor, rows_per_second: int = 1) -> torch.Tensor:
+        """From a view's (rows, dim) to (rows, width): each row encodes the `frames` seconds around it."""
+        around = torch.arange(len(features))[:, None] + (torch.arange(self.frames) - self.frames // 2) * rows_per_second
+        return torch.cat([self(features[part]) for part in around.clamp(0, len(features) - 1).split(_ROWS_AT_ONCE)])
 
 
 class PixelEncoder(nn.Module):

@@ -1,6 +1,7 @@
-"""The `recognition` task: one item for each classed step in each exo view."""
+"""The `recognition` task: one item for each classed step in each exo view, and in all views together."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from pipeline_lib.distillation.recognition.model import Recognizer
 from pipeline_lib.distillation.recognition.pixels import PixelSource
 from pipeline_lib.evaluation.reported import ITEM_COLUMNS, NOTHING_TO_SCORE, Reported
 from pipeline_lib.evaluation.results import Results
-from pipeline_lib.evaluation.scores import score_rows
+from pipeline_lib.evaluation.scores import as_subset, score_rows
 from pipeline_lib.metrics.classes import recognition_metrics
 from pipeline_lib.runtime.devices import choose_device
 from pipeline_lib.runtime.errors import Problem
@@ -29,14 +30,15 @@ def evaluate_recognition(
     reported: Reported, folders: dict[str, Path], pixels: PixelSource, machine: MachineSettings
 ) -> Results:
     corpus, results, names = reported.corpus, Results(), class_names(reported.catalog.classes)
-    clips, classes = step_clips(corpus, exo_only=True)
-    if not len(clips) and len(corpus.step_sightings(exo_only=True)):
+    clips, _ = step_clips(corpus, scored_only=True)
+    if not len(clips) and len(corpus.step_sightings(scored_only=True)):
         return results.leave_out("recognition", "no reported step has a class", "Lower dataset.min_class_segments.")
     if not len(clips):
         return results.leave_out("recognition", *NOTHING_TO_SCORE)
-    true = [names[class_id] for class_id in classes]
+    every_view, their_classes = step_clips(corpus, scored_only=False)
+    true = np.array([names[class_id] for class_id in their_classes], object)
     counts = [(reported.training.step_class == class_id).sum() for class_id in names]
-    answers = {"majority": (np.tile(counts, (len(clips), 1)), list(names.values()))}
+    answers = {"majority": (np.tile(counts, (len(true), 1)), list(names.values()))}
     for name, folder in folders.items():
         model = Recognizer.load(folder).to(choose_device(machine.device))
         if set(true).isdisjoint(model.classes):
@@ -45,11 +47,24 @@ def evaluate_recognition(
         if unknown := set(true) - set(model.classes):
             problem = f"the model {name} lacks {counted(len(unknown), 'class name')}, whose clips count as misses"
             results.problems.append(Problem(problem=problem, remedy="Set transfer.fine_tune to true."))
-        answers[name] = (model.logits(corpus, clips, model.reader(corpus, pixels), machine.batch_size), model.classes)
-    for name, (logits, outputs) in answers.items():
-        items = results.keep("predictions/recognition", name, _items(reported, clips, true, logits, outputs))
+        logits = model.logits(corpus, every_view, model.reader(corpus, pixels), machine.batch_size)
+        answers[name] = (logits, model.classes)
+
+    def score(name: str, items: pa.Table) -> list[dict[str, Any]]:
         metrics = recognition_metrics(np.asarray(items["place"]))
-        results.scores += score_rows("recognition", name, items, metrics, reported.settings.resamples)
+        return score_rows("recognition", name, items, metrics, reported.settings.resamples)
+
+    single = corpus.is_scored[every_view.take, every_view.view]
+    steps = np.column_stack([every_view.take, every_view.span, their_classes])
+    _, first, step_of = np.unique(steps, axis=0, return_index=True, return_inverse=True)
+    for name, (logits, outputs) in answers.items():
+        items = _items(reported, every_view[single], true[single].tolist(), logits[single], outputs)
+        results.scores += score(name, results.keep("predictions/recognition", name, items))
+        summed = np.zeros((len(first), len(outputs)))
+        np.add.at(summed, step_of.ravel(), logits)
+        items = _items(reported, every_view[first], true[first].tolist(), summed, outputs)
+        items = results.keep("evaluation/recognition/fused", name, items.drop_columns(["camera", "view_quality"]))
+        results.scores += as_subset("fused", score(name, items))
     return results
 
 
@@ -57,12 +72,13 @@ def _items(reported: Reported, clips: Clips, true: list[str], logits: np.ndarray
     """`place` is where the true class comes, from 1; null if the model has no such class."""
     output_of, rows = {name: output for output, name in enumerate(outputs)}, []
     order = np.argsort(-logits, axis=1, kind="stable")
+    rate = reported.corpus.rows_per_second
     places = order.argsort(axis=1) + 1
     for index, (label, (start, end)) in enumerate(zip(true, clips.span.tolist(), strict=True)):
         place = places[index, output_of[label]] if label in output_of else None
         rows.append(
             reported.describe(clips.take[index], clips.view[index], start, end)
-            | {"start_seconds": start, "end_seconds": end, "label": label}
+            | {"start_seconds": start / rate, "end_seconds": end / rate, "label": label}
             | {"predicted": outputs[order[index, 0]], "place": place}
         )
     return to_table(rows, PREDICTIONS)

@@ -13,10 +13,10 @@ from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import log, progress, sized
 from pipeline_lib.runtime.workers import Done, Failed, run_in_workers
 from pipeline_lib.storage.shards import open_shard
-from pipeline_lib.storage.store import Store, code_version, discard_damaged, key_of
+from pipeline_lib.storage.store import Store, discard_damaged, key_of
+from pipeline_lib.storage.versions import decoder_part, version_of
 from pipeline_lib.training.corpus import Corpus
 from pipeline_lib.video.picture import Framing
-from pipeline_lib.video.sampling import SAMPLING_CODE
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ class PixelSource:
         if any(view.rows_per_second for view in views):
             raise InputError("recognition.timesformer", "the data set has features but no video", "Set it to null.")
         paths = [
-            self.store.path("frames", key_of(view.digest, side, code_version(*SAMPLING_CODE)), ".npy") for view in views
+            self.store.path(
+                "frames", key_of(view.digest, side, version_of("frames", decoder_part("pyav", view.path))), ".npy"
+            )
+            for view in views
         ]
         self._decode({path: view for path, view in zip(paths, views, strict=True) if not _is_whole(path)}, side)
         first_rows = np.cumsum([0, *(len(open_shard(shard)) for shard in corpus.shards)])
@@ -45,7 +48,9 @@ class PixelSource:
             videos = np.searchsorted(first_rows, rows[:, 0], side="right") - 1
             return np.stack(
                 [
-                    np.load(paths[video], mmap_mode="r").take(own - first_rows[video], axis=0, mode="clip")
+                    np.load(paths[video], mmap_mode="r").take(
+                        (own - first_rows[video]) // corpus.rows_per_second, axis=0, mode="clip"
+                    )
                     for video, own in zip(videos, rows, strict=True)
                 ]
             )

@@ -78,22 +78,21 @@ class ViewSampler:
     """Random clips, each with its views in the roles that the loss gives them."""
 
     def __init__(self, corpus: Corpus, pairing: Pairing, settings: PretrainingSettings) -> None:
-        self.corpus, self._pairing, self._settings = corpus, pairing, settings
+        self.corpus, self._pairing = corpus, pairing
         filmed = corpus.covered[..., 1] > corpus.covered[..., 0]
         usable = filmed.sum(axis=1) > 1
         if pairing == "vi_encoder":
             usable &= (filmed & corpus.is_ego).any(axis=1)
         self._lengths = np.diff(corpus.first_moment)
         self._chances = self._lengths * usable
-        self.per_epoch = int(np.ceil(self._chances.sum() * 2 / (settings.shortest_seconds + settings.longest_seconds)))
+        self._clip_rows = [corpus.rows_per_second * s for s in (settings.shortest_seconds, settings.longest_seconds)]
+        self.per_epoch = int(np.ceil(self._chances.sum() * 2 / sum(self._clip_rows)))
 
     def draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Takes (count,), spans (count, 2), and views (count, roles): ego, best exo, other exos; -1 for none."""
-        corpus, settings = self.corpus, self._settings
+        corpus, (shortest, longest) = self.corpus, self._clip_rows
         take = random.choice(len(self._chances), count, p=self._chances / self._chances.sum())
-        length = np.minimum(
-            random.uniform(settings.shortest_seconds, settings.longest_seconds, count), self._lengths[take]
-        )
+        length = np.minimum(random.uniform(shortest, longest, count), self._lengths[take])
         start = random.random(count) * (self._lengths[take] - length)
         span = np.column_stack([start, start + length])
         middle, covered = span.mean(axis=1, keepdims=True), corpus.covered[take]

@@ -17,11 +17,11 @@ from pipeline_lib.distillation.recognition.settings import PretrainingSettings, 
 from pipeline_lib.runtime.devices import upload
 from pipeline_lib.runtime.hub import ModelFiles
 from pipeline_lib.training.corpus import Corpus
-from pipeline_lib.training.loop import fit
 from pipeline_lib.training.objective import Step
 from pipeline_lib.training.outcomes import Curves, NotTrainable
 from pipeline_lib.training.partition import Partition
 from pipeline_lib.training.ranks import shared
+from pipeline_lib.training.selection import Setup, fit_partition
 from pipeline_lib.training.transfer import require_same_inputs
 
 _SHORTEST_CROP = 0.5
@@ -38,7 +38,7 @@ class RecognitionRun:
     seed: int
 
     def new_model(self, sizes: PretrainingSettings, timesformer: ModelFiles | None) -> Recognizer:
-        self._training_clips()
+        self._training_clips(self.data)
         torch.manual_seed(self.seed)
         encoder = pretrained_timesformer(timesformer) if timesformer else new_clip_encoder(self.data.fit, sizes)
         return Recognizer(encoder, list(class_names(self.classes).values()), {} if timesformer else self.recipes)
@@ -49,7 +49,7 @@ class RecognitionRun:
         require_same_inputs(folder, source.recipes, self.recipes)
         if not for_these_classes:
             return source
-        self._training_clips()
+        self._training_clips(self.data)
         torch.manual_seed(self.seed)
         model = Recognizer(source.encoder, list(class_names(self.classes).values()), source.recipes)
         for output, name in enumerate(model.classes):
@@ -59,30 +59,33 @@ class RecognitionRun:
         return model
 
     def pretrain(self, model: Recognizer, pairing: Pairing, settings: PretrainingSettings) -> Curves:
-        return pretrain(model.encoder, pairing, self.data, self._readers(model), settings, self.seed)
+        return pretrain(model.encoder, pairing, self.data, self._readers(model, self.data), settings, self.seed)
 
     def fine_tune(self, model: Recognizer) -> Curves:
-        class_ids, readers = np.array(list(class_names(self.classes))), self._readers(model)
-        clips, classes = self._training_clips()
-        objective = _Classification(model, self.data.fit, clips, np.searchsorted(class_ids, classes), readers[0])
-        held_clips, held_classes = step_clips(self.data.held_out, exo_only=True)
+        return fit_partition(self.name, model, self.data, self._set_up, self.settings.training, self.seed)
+
+    def _set_up(self, model: Recognizer, data: Partition) -> Setup:
+        class_ids, readers = np.array(list(class_names(self.classes))), self._readers(model, data)
+        clips, classes = self._training_clips(data)
+        objective = _Classification(model, data.fit, clips, np.searchsorted(class_ids, classes), readers[0])
+        held_clips, held_classes = step_clips(data.held_out, scored_only=True)
 
         def top1() -> float:
-            logits = model.logits(self.data.held_out, held_clips, readers[1], self.settings.training.batch_size)
+            logits = model.logits(data.held_out, held_clips, readers[1], self.settings.training.batch_size)
             return float((class_ids[logits.argmax(axis=1)] == held_classes).mean())
 
-        return fit(self.name, model, objective, top1 if len(held_clips) else None, self.settings.training, self.seed)
+        return Setup(objective, top1 if len(held_clips) else None)
 
-    def _training_clips(self) -> tuple[Clips, np.ndarray]:
-        self.data.require_steps()
-        clips, classes = step_clips(self.data.fit, exo_only=self.settings.train_views == "exo")
+    def _training_clips(self, data: Partition) -> tuple[Clips, np.ndarray]:
+        data.require_steps()
+        clips, classes = step_clips(data.fit, scored_only=self.settings.train_views == "exo")
         if not len(clips):
             remedy = "Lower dataset.min_class_segments, or set recognition.train_views to all."
             raise NotTrainable("no training clip shows a step that has a class", remedy)
         return clips, classes
 
-    def _readers(self, model: Recognizer) -> tuple[Reader, Reader]:
-        return model.reader(self.data.fit, self.pixels), model.reader(self.data.held_out, self.pixels)
+    def _readers(self, model: Recognizer, data: Partition) -> tuple[Reader, Reader]:
+        return model.reader(data.fit, self.pixels), model.reader(data.held_out, self.pixels)
 
 
 @dataclass

@@ -34,14 +34,14 @@ def similarity_pairs(vectors: np.ndarray, invariant: np.ndarray, variant: np.nda
     return pa.Table.from_arrays([pa.array(each, REAL) for each in cosines], schema=SIMILARITIES)
 
 
-def trajectories(videos: list[PhaseVideo], model: str) -> pa.Table:
-    """Figure 4: the first seconds of some videos, in t-SNE."""
+def trajectories(videos: list[PhaseVideo], model: str, rows_per_second: int = 1) -> pa.Table:
+    """Figure 4: the first rows of some videos, in t-SNE."""
     from sklearn.manifold import TSNE
 
     rows = [
-        ({"take": video.take, "camera": video.camera, "second": second, "phase": phase}, vector)
+        ({"take": video.take, "camera": video.camera, "second": row // rows_per_second, "phase": phase}, vector)
         for video in videos
-        for second, phase, vector in zip(
+        for row, phase, vector in zip(
             video.frames[: _MOST_POINTS // len(videos)], video.phases, video.vectors[model], strict=False
         )
     ]

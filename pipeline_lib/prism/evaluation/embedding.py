@@ -54,9 +54,10 @@ def embed_clips(model: Prism, clips: Sequence[Clip], catalog: Catalog, tokens: T
             for number, span, run, streams in zip(
                 numbers, spans, runs, model.clips(model.split(frames), runs), strict=True
             ):
-                patches, seconds = frames[run].astype(np.float32), rows[frames_within(view, *span, 1, len(rows))]
+                patches = frames[run].astype(np.float32)
+                own_rows = rows[frames_within(view, *span, tokens.rows_per_second, len(rows))]
                 vectors["prism"][number], vectors["prism_variant"][number] = streams[INVARIANT], streams[VARIANT]
-                for name, pooled in zip(POOLINGS, [seconds, patches.mean(axis=1), patches.max(axis=1)], strict=True):
+                for name, pooled in zip(POOLINGS, [own_rows, patches.mean(axis=1), patches.max(axis=1)], strict=True):
                     vectors[name][number] = pooled.mean(axis=0, dtype=np.float32)
             advance(1)
     known, steps = {take.take: take for take in catalog.takes}, by_take(catalog.steps)

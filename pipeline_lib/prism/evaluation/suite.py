@@ -86,7 +86,7 @@ class Suite:
         return results
 
     def _over_time(self, training: list[Take], reported: list[Take]) -> Results:
-        """An activity's steps stand for AE2's phases, and its seconds for frames."""
+        """An activity's steps stand for AE2's phases, and its rows for frames."""
         by_activity, labelled = defaultdict(lambda: ([], [])), {step.take for step in self.catalog.steps}  # type: ignore[var-annotated]
         for side, takes in enumerate((training, reported)):
             for take in takes:
@@ -103,18 +103,23 @@ class Suite:
         results = evaluate_phases(sets, self.settings.resamples)
         shown = [video for video in sets[0].test if video.take == sets[0].test[0].take]
         for model in ("backbone", "prism"):
-            results.keep(f"{_FOLDER}/trajectories", model, analyses.trajectories(shown, model))
+            results.keep(
+                f"{_FOLDER}/trajectories", model, analyses.trajectories(shown, model, self.tokens.rows_per_second)
+            )
         return results
 
     def _phase_videos(self, takes: list[str], labels: list[str]) -> list[PhaseVideo]:
-        steps, videos = by_take(self.catalog.steps), []
+        steps, videos, rate = by_take(self.catalog.steps), [], self.tokens.rows_per_second
         for view in (view for view in self.catalog.views if view.take in takes):
             folders, name = {"backbone": self.features, "prism": self.invariant}, shard_name(view.take, view.camera)
             shards = {model: open_shard(folder / name) for model, folder in folders.items()}
             phases = np.full(len(shards["prism"]), -1)
             for step in steps[view.take]:
-                if view.offset_seconds < step.end_seconds and step.start_seconds < view.offset_seconds + len(phases):
-                    within = frames_within(view, step.start_seconds, step.end_seconds, 1, len(phases))
+                if (
+                    view.offset_seconds < step.end_seconds
+                    and step.start_seconds < view.offset_seconds + len(phases) / rate
+                ):
+                    within = frames_within(view, step.start_seconds, step.end_seconds, rate, len(phases))
                     phases[within] = labels.index(step.label)
             if len(frames := np.flatnonzero(phases >= 0)):
                 frames = frames[:: -(-len(frames) // _PHASE_FRAMES)]

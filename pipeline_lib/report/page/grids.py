@@ -6,7 +6,19 @@ from typing import Any
 from pipeline_lib.report.summary import Rows, interval_of
 
 _MOST_COLUMNS = 9
-_CONTROLS = ("prior", "similarity", "majority", "chance", "backbone", "frame_number", "equal_split", "cte", "random")
+_CONTROLS = (
+    "clock",
+    "linear",
+    "prior",
+    "similarity",
+    "majority",
+    "chance",
+    "backbone",
+    "frame_number",
+    "equal_split",
+    "cte",
+    "random",
+)
 
 
 @dataclass(frozen=True)
@@ -18,8 +30,16 @@ class _Wanted:
     note: str = ""
 
 
-_BY_VIEW = ("all", "best", "middle", "worst", "seen", "unseen")
+_BY_VIEW = ("all", "best", "middle", "worst", "seen", "unseen", "ego", "fused")
 _GRIDS = [
+    _Wanted(
+        "Labelling: F1 at an overlap of 0.5, by view quality",
+        "labelling",
+        ("f1@0.5",),
+        _BY_VIEW,
+        "fused is all of a take's cameras together.",
+    ),
+    _Wanted("Labelling from all cameras", "labelling", ("accuracy", "edit", "f1@0.1", "f1@0.25"), ("fused",)),
     _Wanted("Grounding: mean recall, by view quality", "grounding", ("mean_recall",), _BY_VIEW),
     _Wanted("Steps in whole videos", "detection", ("f1@0.5", "average_precision@0.5", "absent_rejected"), ("all",)),
     _Wanted("Recognition: top-1, by view quality", "recognition", ("top1",), _BY_VIEW),

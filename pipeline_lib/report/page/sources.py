@@ -68,7 +68,7 @@ class Sources:
         return [found.get(moment) for moment in moments]
 
     def _order(self, view: View, instants: list[float]) -> StillsOrder:
-        return order_of(self.store, view.digest, [instant - view.offset_seconds for instant in instants], _SIDE)
+        return order_of(self.store, view.path, view.digest, [at - view.offset_seconds for at in instants], _SIDE)
 
 
 def _small(jpeg: bytes) -> bytes:

@@ -24,7 +24,14 @@ _MOST_ACTIVITIES = 30
 
 
 def render_page(
-    sources: Sources, scores: Rows, problems: Rows, poses: PoseSettings, hand_distance: float, *, is_simulated: bool
+    sources: Sources,
+    scores: Rows,
+    problems: Rows,
+    poses: PoseSettings,
+    hand_distance: float,
+    beaten: list[str],
+    *,
+    is_simulated: bool,
 ) -> str:
     catalog, takes = sources.catalog, chosen_takes(sources.catalog)
     scenes = load_scenes(sources.root, replace(catalog, takes=takes), poses, sources.machine, sources.store).by_take
@@ -48,6 +55,7 @@ def render_page(
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        beaten=beaten,
         is_simulated=is_simulated,
         holdings=_holdings(sources),
         problems=shown,

@@ -1,0 +1,192 @@
+"""`crossview label`: learn from the takes that have steps, and give steps to the rest."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.api.videos import VideoReader
+from pipeline_lib.datasets.catalog import Catalog
+from pipeline_lib.datasets.indexing import index_dataset
+from pipeline_lib.datasets.names import NameFinder
+from pipeline_lib.datasets.settings import DatasetSettings
+from pipeline_lib.evaluation.settings import EvaluationSettings
+from pipeline_lib.evaluation.verdicts import warn_if_beaten, write_verdicts
+from pipeline_lib.features.collection import collect_features, shelf_for
+from pipeline_lib.features.settings import FeatureSettings
+from pipeline_lib.features.shelf import Shelf
+from pipeline_lib.methods.labelling import Supervised
+from pipeline_lib.report.page.labels import describe_scores, render_labels
+from pipeline_lib.report.step_tables import write_step_tables
+from pipeline_lib.runtime.digests import file_digest
+from pipeline_lib.runtime.errors import InputError, Problem
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.progress import counted, log, summarize_problems
+from pipeline_lib.storage.files import back_up, write_text
+from pipeline_lib.storage.schemas import PROBLEMS, SCORES
+from pipeline_lib.storage.shards import RECIPE_NAME
+from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.tables import write_table
+from pipeline_lib.tasks.labelling.data import load_takes
+from pipeline_lib.tasks.labelling.evaluation import cross_validated_scores
+from pipeline_lib.tasks.labelling.model import Labeller, train_labeller
+from pipeline_lib.tasks.labelling.settings import LabellingSettings
+from pipeline_lib.tasks.labelling.spans import Labelled, label_takes, worth_labelling
+from pipeline_lib.training.model_folder import holds_model
+from pipeline_lib.training.outcomes import NotTrainable
+from pipeline_lib.training.transfer import require_same_inputs
+
+_COLUMNS = {"take": pl.String, "start": pl.Float64, "end": pl.Float64, "label": pl.String, "confidence": pl.Float64}
+_SUGGESTED = 3
+
+
+def label(
+    root: Path | str,
+    out: Path | str,
+    *,
+    cameras: Sequence[str] | str | None = None,
+    model: Path | str | None = None,
+    params: Path | str | None = None,
+    seed: int = 0,
+    device: str | None = None,
+) -> pl.DataFrame:
+    """Writes `steps.csv` for the takes without steps to `out`, with the model and a page, and returns those steps.
+
+    It learns from every take that has steps, whatever its split. With `model`, nothing is learned.
+    """
+    root, out, defaults = Path(root), Path(out), Defaults(Path(params) if params else None, "rig")
+    if out.resolve().is_relative_to(root.resolve()):
+        raise InputError(out, "it is inside the data set, which is never written to", "Choose another folder.")
+    settings, machine = defaults.section("labelling", LabellingSettings), defaults.machine(device)
+    folder = None if model is None else Path(model, "model") if holds_model(Path(model, "model")) else Path(model)
+    given = folder and Labeller.load(folder)
+    store = Store(out / ".store")
+    catalog = _catalog(root, defaults, cameras, machine, store)
+    labelled = {step.take for step in catalog.steps}
+    if not (given or labelled):
+        summarize_problems(catalog.problems, "`crossview check`")
+        remedy = f"List the steps of a few takes in {root / 'steps.csv'}, under the header take,start,end,label."
+        raise InputError(root, "no readable take has labelled steps to learn from", remedy)
+    if folder and given:
+        warn_if_beaten(folder)
+        shelf = _shelf_like(given, folder, root, catalog, defaults, machine, store)
+    else:
+        shelf = shelf_for(root, catalog.views, defaults.section("features", FeatureSettings), store, Path.cwd())
+
+    views = [view for view in catalog.views if not (given and view.take in labelled)]
+    with tempfile.TemporaryDirectory(".partial", ".", store.made_root()) as scratch:
+        shards = Path(scratch)
+        catalog.problems += collect_features(shelf, views, shards, replace(machine, link_outputs=True)).problems
+        recipe = json.loads((shards / RECIPE_NAME).read_bytes())
+        takes, steps = load_takes(shards, catalog, {view.take for view in views})
+        _name_unreadable({view.take for view in views} - {take.name for take in takes if take.views}, catalog)
+        if folder and given and takes:
+            require_same_inputs(folder, given.recipes, {"features": recipe})
+        try:
+            labeller = given or train_labeller("supervised", takes, steps, recipe, settings, seed, machine.device)
+        except NotTrainable as error:
+            summarize_problems(catalog.problems, "`crossview check`")
+            raise InputError(root, error.reason, error.remedy) from error
+        found = label_takes(labeller, [take for take in takes if take.labels is None and take.views], catalog)
+
+    if len(labeller.steps) == 1:
+        log.warning("The labels have one step name, so the model only tells %r from no step.", labeller.steps[0])
+    spans = [span for each in found for span in each.spans]
+    _write_steps(out, spans, root, catalog, machine, store)
+    _report(out, labeller, found, catalog, defaults, is_new=given is None)
+    return pl.DataFrame(spans, _COLUMNS)
+
+
+def _catalog(
+    root: Path, defaults: Defaults, cameras: Sequence[str] | str | None, machine: MachineSettings, store: Store
+) -> Catalog:
+    dataset = defaults.section("dataset", DatasetSettings)
+    catalog = index_dataset(root, replace(dataset, split=replace(dataset.split, labelled_takes=None)), machine, store)
+    lost = {problem.take for problem in catalog.problems if problem.take and problem.camera}
+    if cameras is not None:
+        present = sorted({view.camera for view in catalog.views})
+        names = cameras.split(",") if isinstance(cameras, str) else cameras
+        chosen = {name: NameFinder(present).find(name.strip(), "cameras") for name in names if name.strip()}
+        if unknown := [name for name, found in chosen.items() if found is None] if chosen else [""]:
+            raise InputError("cameras", f"no take has a camera {unknown[0]!r}", f"Choose from {', '.join(present)}.")
+        catalog.views = [view for view in catalog.views if view.camera in chosen.values()]
+        lost |= {take.take for take in catalog.takes}
+    filmed = {view.take for view in catalog.views}
+    _name_unreadable(lost - filmed, catalog, " among these cameras" * (cameras is not None))
+    catalog.keep_takes(filmed)
+    return catalog
+
+
+def _name_unreadable(takes: set[str], catalog: Catalog, among: str = "") -> None:
+    problem = f"it has no readable view{among}, so it is left out"
+    catalog.problems[:0] = [Problem(take=take, problem=problem, remedy="Check its files.") for take in sorted(takes)]
+
+
+def _shelf_like(
+    model: Labeller,
+    folder: Path,
+    root: Path,
+    catalog: Catalog,
+    defaults: Defaults,
+    machine: MachineSettings,
+    store: Store,
+) -> Shelf:
+    recipe = model.recipes["features"]
+    if not any(view.rows_per_second for view in catalog.views):
+        return replace(VideoReader.like(recipe, folder, machine, store).shelf, root=root)
+    if not recipe["ready_made"]:
+        raise InputError(folder, "it was trained on video, and these takes have ready-made features", "Give it video.")
+    rates = {name: recipe[name] for name in ("rows_per_second", "frames_per_second")}
+    return Shelf(root, store, defaults.section("features", FeatureSettings, **rates), None)
+
+
+def _write_steps(
+    out: Path, spans: list[dict], root: Path, catalog: Catalog, machine: MachineSettings, store: Store
+) -> None:
+    """An earlier steps.csv may hold a user's corrections. The store knows the digests of those that do not."""
+    path = out / "steps.csv"
+    if path.exists() and not store.get_json("written", file_digest(path)[:32]):
+        log.warning(
+            "%s was edited, and is kept as %s. Only the data set's steps.csv is learned from.", path, back_up(path)
+        )
+    catalog.problems += write_step_tables(out, spans, root, catalog.views, machine)
+    store.put_json("written", file_digest(path)[:32], True)
+
+
+def _report(
+    out: Path, model: Labeller, found: list[Labelled], catalog: Catalog, defaults: Defaults, *, is_new: bool
+) -> None:
+    scores, held_out = [], []
+    if is_new:
+        assert isinstance(model.method, Supervised)
+        scores = cross_validated_scores(model.method, defaults.section("evaluate", EvaluationSettings).resamples)
+        held_out = model.method.held_out
+        model.save(out / "model")
+        write_verdicts(out / "model", scores, {model.name: out / "model"})
+        write_table(out / "scores.parquet", scores, SCORES)
+    labelled = {step.take for step in catalog.steps}
+    ordered = worth_labelling(found, {take.activity or "" for take in catalog.takes if take.take in labelled})
+    for each in found:
+        if not each.spans:
+            catalog.report("no step was found in it", "If it shows some, label it and run this again.", each.take)
+    said = describe_scores(scores, len(held_out)) if is_new else []
+    if ordered:
+        said.append(f"Most worth labelling next: {', '.join(each.take for each in ordered[:_SUGGESTED])}.")
+    else:
+        said.append("Every readable take has steps already, so there is none to label.")
+    write_text(out / "index.html", render_labels(model, ordered, held_out, said, catalog.problems))
+    write_table(out / "problems.parquet", catalog.problems, PROBLEMS)
+    summarize_problems(catalog.problems, str(out / "problems.parquet"))
+    steps = counted(sum(len(each.spans) for each in found), "step")
+    log.info(
+        "Wrote %s of %s to %s; %s shows them.",
+        steps,
+        counted(len(found), "take"),
+        out / "steps.csv",
+        out / "index.html",
+    )
+    log.info("%s", "\n".join(said))

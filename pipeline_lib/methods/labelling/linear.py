@@ -1,0 +1,82 @@
+"""The control that a short script gives: one ridge classifier for all views, whose scores are added, and Viterbi."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from pipeline_lib.methods.context import standardize
+from pipeline_lib.methods.labelling.takes import Arrays, Take, View
+
+_SMOOTHING_SECONDS = 0.5
+_MOST_VALUES = 2**26  # of the rows that it is fitted on
+_SHARPNESS = 4.0  # from a score to a log-likelihood
+
+
+@dataclass(frozen=True)
+class Linear:
+    weights: np.ndarray
+    """(4 dim + 1, classes), with the intercept last."""
+
+    transitions: np.ndarray
+    """(classes, classes) log-probabilities from one row to the next."""
+
+    smoothing_rows: np.ndarray
+
+    @classmethod
+    def fit(cls, takes: Sequence[Take], steps: int, *, rows_per_second: float = 1) -> Self:
+        from sklearn.linear_model import Ridge
+
+        classes, smoothing = steps + 1, _SMOOTHING_SECONDS * rows_per_second
+        views = [(view, take.truth[view.rows]) for take in takes for view in take.views]
+        stride = -(-sum(4 * len(labels) * view.features.shape[1] for view, labels in views) // _MOST_VALUES)
+        inputs = np.concatenate([_inputs(view, smoothing)[::stride].copy() for view, _ in views])
+        targets = np.eye(classes, dtype=np.float32)[np.concatenate([labels[::stride] for _, labels in views])]
+        ridge = Ridge(inputs.shape[1] / stride, copy_X=False).fit(inputs, targets)
+        counts = np.full((classes, classes), 0.1)
+        for take in takes:
+            np.add.at(counts, (take.truth[:-1], take.truth[1:]), 1)
+        transitions = np.log(counts / counts.sum(axis=1, keepdims=True))
+        return cls(np.vstack([ridge.coef_.T, ridge.intercept_]), transitions, np.array(smoothing))
+
+    def probabilities(self, take: Take) -> np.ndarray:
+        """(rows, classes): one along the best path, and zero elsewhere."""
+        scores = np.zeros((take.length, len(self.transitions)))
+        for view in take.views:
+            scores[view.rows] += _inputs(view, float(self.smoothing_rows)) @ self.weights[:-1] + self.weights[-1]
+        return np.eye(len(self.transitions))[viterbi(_SHARPNESS * scores, self.transitions)]
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        """All that it has learned, as plain values and arrays."""
+        return {}, vars(self)
+
+    @classmethod
+    def from_state(cls, values: dict[str, Any], arrays: Arrays) -> Self:
+        return cls(**arrays)
+
+
+def viterbi(scores: np.ndarray, transitions: np.ndarray) -> np.ndarray:
+    """The path through (rows, classes) scores with the greatest sum of them and of its transitions."""
+    best, came_from = scores[0], np.zeros(scores.shape, int)
+    for row in range(1, len(scores)):
+        options = best[:, None] + transitions
+        came_from[row] = options.argmax(axis=0)
+        best = options.max(axis=0) + scores[row]
+    path = np.full(len(scores), best.argmax())
+    for row in range(len(scores) - 1, 0, -1):
+        path[row - 1] = came_from[row, path[row]]
+    return path
+
+
+def _inputs(view: View, smoothing_rows: float) -> np.ndarray:
+    """The view's standardized rows, a smoothed copy, its slope, and the size of the change."""
+    from scipy.ndimage import gaussian_filter1d
+
+    rows = standardize(view.features)
+    change = np.abs(np.diff(rows, axis=0, prepend=rows[:1]))
+    smoothed = [
+        gaussian_filter1d(values, smoothing_rows, axis=0, order=order, mode="nearest")
+        for values, order in [(rows, 0), (rows, 1), (change, 0)]
+    ]
+    return np.hstack([rows, *map(standardize, smoothed)])

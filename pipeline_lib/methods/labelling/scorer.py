@@ -1,0 +1,153 @@
+"""Scoring each row of one view, by a kernel classifier and by a temporal network."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeline_lib.methods.context import context_scale, with_context
+from pipeline_lib.methods.labelling.inputs import Reducer
+from pipeline_lib.methods.labelling.kernel import KernelClassifier, fit_kernel
+from pipeline_lib.methods.labelling.network import TemporalNetwork, train_network
+from pipeline_lib.methods.labelling.takes import Arrays, View, nested, part_of
+
+NETWORK_FOLDS = 3
+
+_SUPPORT_ROWS, _TRIAL_ROWS = 4000, 1200
+_TRIAL_VIEWS = 60
+_ROWS_PER_UPDATE = 16
+_FEWEST_UPDATES, _MOST_UPDATES = 200, 2000
+
+
+@dataclass(frozen=True)
+class Example:
+    view: View
+    labels: np.ndarray
+    """The class of each of the view's own rows."""
+
+    fold: int
+
+
+@dataclass(frozen=True)
+class Scorer:
+    reducer: Reducer
+    context_rows: float
+    kernel: KernelClassifier
+    networks: list[TemporalNetwork]
+    log_shares: np.ndarray
+    """(classes,): how frequent each was in training."""
+
+    def __call__(self, view: View) -> np.ndarray:
+        """(rows, 2, classes), where zero says nothing.
+
+        Neither holds how frequent a class is, or each camera that is added would count that once more.
+        """
+        from scipy.special import logsumexp
+
+        rows = self.reducer(view)
+        scores = np.zeros((len(rows), 2, self.kernel.weights.shape[1]), np.float32)
+        scores[:, 0] = self.kernel(with_context(rows, self.context_rows))
+        if self.networks:
+            scores[:, 1] = logsumexp([network.log_probabilities(rows) for network in self.networks], axis=0)
+            scores[:, 1] -= self.log_shares
+        return scores - scores.mean(axis=2, keepdims=True)
+
+    def arrays(self) -> Arrays:
+        arrays = nested("reducer", vars(self.reducer)) | nested("kernel", vars(self.kernel))
+        for number, network in enumerate(self.networks):
+            arrays |= nested(f"network{number}", network.arrays())
+        return arrays | {"context_rows": np.array(self.context_rows), "log_shares": self.log_shares}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Scorer":
+        networks = (part_of(f"network{number}", arrays) for number in range(NETWORK_FOLDS))
+        return cls(
+            Reducer(**part_of("reducer", arrays)),
+            float(arrays["context_rows"]),
+            KernelClassifier(**part_of("kernel", arrays)),
+            [TemporalNetwork.from_arrays(each) for each in networks if each],
+            arrays["log_shares"],
+        )
+
+
+def fit_scorer(
+    examples: Sequence[Example],
+    *,
+    classes: int,
+    folds: int,
+    motion_dim: int,
+    step_rows: np.ndarray,
+    network: bool,
+    seed: int,
+    device: str,
+    advance: Callable[[float], None],
+) -> tuple[Scorer, list[Scorer]]:
+    """The scorer of all examples, and for each fold one whose classifiers never saw it.
+
+    `step_rows` has the labelled steps' durations, which set how much context a row gets.
+    """
+    context_rows = context_scale(step_rows)
+    reducers = [Reducer.fit([each.view for each in examples], motion_dim, per_view=flag) for flag in (True, False)]
+    trial = examples[:: -(-len(examples) // _TRIAL_VIEWS)]
+    reducer = min(reducers, key=lambda reducer: _held_out_error(trial, reducer, context_rows, classes, folds))
+    rows, labels, fold_of = _sample(examples, reducer, context_rows, _SUPPORT_ROWS)
+    kernel, held_out = fit_kernel(rows, labels, classes, fold_of, folds)
+
+    networks: dict[int, TemporalNetwork] = {}
+    if network and folds > 1:  # one take is too little for it
+        reduced = [(reducer(each.view).astype(np.float16), each.labels) for each in examples]
+        updates = int(
+            np.clip(sum(len(each.labels) for each in examples) / _ROWS_PER_UPDATE, _FEWEST_UPDATES, _MOST_UPDATES)
+        )
+        for fold in range(min(folds, NETWORK_FOLDS)):
+            kept = [each.fold % NETWORK_FOLDS != fold for each in examples]
+            if views := [view for view, is_kept in zip(reduced, kept, strict=True) if is_kept]:
+                networks[fold] = train_network(
+                    views,
+                    classes,
+                    float(np.median(step_rows)),
+                    updates,
+                    seed + fold,
+                    device,
+                    lambda share: advance(share / min(folds, NETWORK_FOLDS)),
+                )
+    counts = np.bincount(np.concatenate([each.labels for each in examples]), minlength=classes)
+    log_shares = np.log(0.9 * counts / counts.sum() + 0.1 / classes)  # as the network learns them, from smoothed labels
+    whole = Scorer(reducer, context_rows, kernel, list(networks.values()), log_shares)
+    return whole, [
+        replace(whole, kernel=own, networks=[net for at, net in networks.items() if at == fold % NETWORK_FOLDS])
+        for fold, own in enumerate(held_out)
+    ]
+
+
+def _sample(
+    examples: Sequence[Example], reducer: Reducer, context_rows: float, most: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At most so many rows with their context, their classes and their folds. Only frequent classes are thinned."""
+    labels = np.concatenate([each.labels for each in examples])
+    counts = np.bincount(labels)
+    quota = max(sum(int(np.minimum(counts, cap).sum() <= most) for cap in range(1, most + 1)), 1)
+    kept = np.zeros(len(labels), bool)
+    for label in np.flatnonzero(counts):
+        places = np.flatnonzero(labels == label)
+        kept[places[np.linspace(0, len(places) - 1, min(quota, len(places))).astype(int)]] = True
+    lengths = [len(each.labels) for each in examples]
+    rows = [
+        with_context(reducer(each.view), context_rows)[own]
+        for each, own in zip(examples, np.split(kept, np.cumsum(lengths)[:-1]), strict=True)
+        if own.any()
+    ]
+    return np.concatenate(rows), labels[kept], np.repeat([each.fold for each in examples], lengths)[kept]
+
+
+def _held_out_error(
+    examples: Sequence[Example], reducer: Reducer, context_rows: float, classes: int, folds: int
+) -> float:
+    """The squared error of a small kernel classifier, by cross-validation. Zero with one fold."""
+    if len({each.fold for each in examples}) == 1:
+        return 0.0
+    rows, labels, fold_of = _sample(examples, reducer, context_rows, _TRIAL_ROWS)
+    errors = np.eye(classes)[labels] - np.bincount(labels, minlength=classes) / len(labels)
+    for fold, kernel in enumerate(fit_kernel(rows, labels, classes, fold_of, folds)[1]):
+        errors[fold_of == fold] -= kernel(rows[fold_of == fold])
+    return float(np.square(errors).sum())

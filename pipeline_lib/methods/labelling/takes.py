@@ -1,0 +1,88 @@
+"""What a labelling model is given: the synchronized views of a take, and in training a step for each row.
+
+With `steps` step names, a model has `steps + 1` classes. The background is the last, so `BACKGROUND` indexes it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+BACKGROUND = -1
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class View:
+    camera: str
+    features: np.ndarray
+    """(rows, dim). Anything that `np.asarray` reads will do, so that it can stay on disk until it is needed."""
+
+    first_row: int = 0
+    """The row of the take at which this camera starts."""
+
+    is_ego: bool = False
+
+    @property
+    def rows(self) -> slice:
+        """The rows of the take that it covers."""
+        return slice(self.first_row, self.first_row + len(self.features))
+
+
+@dataclass(frozen=True)
+class Take:
+    name: str
+    views: tuple[View, ...]
+    length: int
+    """In rows."""
+
+    labels: np.ndarray | None = None
+    """(length,): a step from 0 for each row, or BACKGROUND."""
+
+    activity: str = ""
+
+    @property
+    def truth(self) -> np.ndarray:
+        if self.labels is None:
+            raise ValueError(f"the take {self.name} has no labels to learn from")
+        return self.labels
+
+    def seen_from(self, views: Sequence[View]) -> "Take":
+        return replace(self, views=tuple(views))
+
+
+def labels_of(probabilities: np.ndarray) -> np.ndarray:
+    """From (rows, steps + 1) to each row's likeliest step, or BACKGROUND."""
+    best = probabilities.argmax(axis=1)
+    return np.where(best == probabilities.shape[1] - 1, BACKGROUND, best)
+
+
+def segments_of(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The label and the length of each run of equal labels."""
+    starts = np.flatnonzero(np.diff(labels, prepend=labels[0] - 1))
+    return labels[starts], np.diff(starts, append=len(labels))
+
+
+def step_lengths(takes: Sequence[Take]) -> np.ndarray:
+    """In rows, of every labelled step."""
+    lengths = np.concatenate([rows[labels != BACKGROUND] for labels, rows in (segments_of(t.truth) for t in takes)])
+    if not len(lengths):
+        raise ValueError("no take has a labelled step to learn from")
+    return lengths
+
+
+def assign_folds(takes: Sequence[Take], folds: int, seed: int) -> np.ndarray:
+    """A fold for each take. Each activity's takes are dealt out in turn, so that the other folds know its steps."""
+    shuffled = np.random.default_rng(seed).permutation(len(takes))
+    order = sorted(shuffled.tolist(), key=lambda number: takes[number].activity)
+    return np.argsort(order) % folds
+
+
+def nested(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{name}": np.asarray(array) for name, array in arrays.items()}
+
+
+def part_of(prefix: str, arrays: Arrays) -> Arrays:
+    """The inverse of `nested`."""
+    return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}

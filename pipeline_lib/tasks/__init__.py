@@ -1,0 +1,1 @@
+"""What joins a method to the tables: its data, its training and its evaluation."""

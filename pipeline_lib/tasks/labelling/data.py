@@ -1,0 +1,52 @@
+"""A folder of shards and a catalog, as the takes that the labelling methods read."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline_lib.datasets.catalog import Catalog
+from pipeline_lib.methods.labelling.takes import Take, View
+from pipeline_lib.storage.shards import open_shard
+from pipeline_lib.training.corpus import Corpus, load_corpus
+
+
+@dataclass(frozen=True)
+class _OnDisk:
+    """A shard's last rows, opened whenever they are read: thousands of open maps would pass the limit on files."""
+
+    path: Path
+    shape: tuple[int, int]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(open_shard(self.path)[-len(self) :], dtype)
+
+
+def load_takes(shards: Path, catalog: Catalog, names: Iterable[str]) -> tuple[list[Take], list[str]]:
+    """Those of the named takes that have features, and the step names that their labels count in."""
+    wanted = set(names) & set(load_corpus(shards, [take.take for take in catalog.takes]).takes)
+    corpus = load_corpus(shards, wanted, [step for step in catalog.steps if step.take in wanted])
+    return takes_of(corpus, catalog), corpus.labels
+
+
+def takes_of(corpus: Corpus, catalog: Catalog) -> list[Take]:
+    """In the corpus's order, with its positions in `labels`. A view that ends before its take starts is not listed."""
+    activities, paths = {take.take: take.activity or "" for take in catalog.takes}, iter(corpus.shards)
+    dim = open_shard(corpus.shards[0]).shape[1] if corpus.shards else 0
+    takes = []
+    for take, name in enumerate(corpus.takes):
+        views = []
+        for view, camera in enumerate(corpus.cameras[take]):
+            first, stop = corpus.covered[take, view].tolist()
+            features: Any = _OnDisk(next(paths), (stop - first, dim))
+            if stop > first:
+                views.append(View(camera, features, first, bool(corpus.is_ego[take, view])))
+        labels = corpus.row_labels(take)
+        is_labelled = (corpus.step_label[take] >= 0).any()
+        takes.append(Take(name, tuple(views), len(labels), labels if is_labelled else None, activities[name]))
+    return takes

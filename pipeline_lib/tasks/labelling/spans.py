@@ -1,0 +1,61 @@
+"""A model's steps for takes that have none, and the files that they are written to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline_lib.datasets.catalog import Catalog
+from pipeline_lib.methods.labelling import Take, labels_of
+from pipeline_lib.metrics.segments import runs_of
+from pipeline_lib.runtime.progress import progress
+from pipeline_lib.tasks.labelling.model import Labeller
+
+
+@dataclass(frozen=True)
+class Labelled:
+    take: str
+    activity: str
+    seconds: float
+    spans: list[dict[str, Any]]
+    """Rows of steps.csv. Time in no step has none."""
+
+    confidence: float
+    """The mean, over the take, of the probability of what each row was given."""
+
+
+def label_takes(model: Labeller, takes: Sequence[Take], catalog: Catalog) -> list[Labelled]:
+    seconds, found = {take.take: take.seconds for take in catalog.takes}, []
+    with progress("Labelling takes", len(takes)) as advance:
+        for take in takes:
+            probabilities = model.method.probabilities(take)
+            sureness = probabilities.max(axis=1)
+            spans = spans_of(labels_of(probabilities), sureness, model, seconds[take.name])
+            own = [{"take": take.name} | span for span in spans]
+            found.append(Labelled(take.name, take.activity, seconds[take.name], own, float(sureness.mean())))
+            advance(1)
+    return found
+
+
+def spans_of(labels: np.ndarray, sureness: np.ndarray, model: Labeller, seconds: float) -> list[dict[str, Any]]:
+    """From a step and its probability for each row. The last row lasts until the take ends."""
+    edges = np.append(np.arange(len(labels)) / model.rows_per_second, seconds).clip(max=seconds).round(3).tolist()
+    runs = runs_of(labels, with_background=False)
+    return [
+        {
+            "start": edges[first],
+            "end": edges[stop],
+            "label": model.steps[step],
+            "confidence": round(float(sureness[first:stop].mean().clip(0.001, 0.999)), 3),
+        }
+        for step, (first, stop) in zip(runs.labels.tolist(), runs.spans.tolist(), strict=True)
+        if edges[stop] > edges[first]
+    ]
+
+
+def worth_labelling(found: Sequence[Labelled], known_activities: set[str]) -> list[Labelled]:
+    """First one take of each activity that has no labels yet, and then the rest, from the least sure."""
+    by_doubt = sorted(found, key=lambda each: each.confidence)
+    firsts = {each.activity: each.take for each in reversed(by_doubt) if each.activity not in known_activities}
+    return sorted(by_doubt, key=lambda each: firsts.get(each.activity) != each.take)

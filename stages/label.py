@@ -1,0 +1,29 @@
+"""Gives steps to the takes that have none, with the `supervised` labelling model."""
+
+from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.report.step_tables import write_step_tables
+from pipeline_lib.runtime.progress import counted, log
+from pipeline_lib.training.model_folder import holds_model
+from stages.context import DATA, FEATURES, INDEX, Stage, run_stage
+
+_MODEL, _OUT = DATA / "models/labelling/supervised", DATA / "labels"
+
+
+def main(stage: Stage) -> None:
+    catalog, found = read_index(INDEX, "takes", "views", "steps"), []
+    unlabelled = {take.take for take in catalog.takes} - {step.take for step in catalog.steps}
+    if unlabelled and holds_model(_MODEL):
+        from pipeline_lib.tasks.labelling.data import load_takes
+        from pipeline_lib.tasks.labelling.model import Labeller
+        from pipeline_lib.tasks.labelling.spans import label_takes
+
+        found = label_takes(Labeller.load(_MODEL), load_takes(FEATURES, catalog, unlabelled)[0], catalog)
+        log.info("%s has the steps of %s.", _OUT / "steps.csv", counted(len(found), "take"))
+    elif unlabelled:
+        log.info("The labelling model was not trained, so no take is given steps.")
+    spans = [span for each in found for span in each.spans]
+    stage.problems += write_step_tables(_OUT, spans, stage.root, catalog.views, stage.machine)
+
+
+if __name__ == "__main__":
+    run_stage("label", main)
