@@ -76,6 +76,7 @@ def test_init_keeps_the_comments_and_never_overwrites(tmp_path):
         ("init {}/inside --data {}", "inside the data set"),
         ("init {}/w --preset huge", "--preset: there is no 'huge'"),
         ("study table9", "no such study"),
+        ("label {} --out {}/o", "inside the data set"),
         ("segment {} --out {}/o", "it holds no features"),
         ("segment {} --out {}/o --steps many", "subactions.steps is"),
         ("segment {} --out {}/o --method best", "there is no 'best'"),

@@ -58,7 +58,9 @@ def numbers(order):
 
 def test_stills_are_the_frames_on_screen_whichever_pass_takes_them(tmp_path, store):
     video, wanted = write_numbered(tmp_path / "a.mp4", 100, 10), [(3.25, 5.0), (0.0, 3.29), (9.95, 12.0)]
-    alone, beside = ([order_of(store, name, instants, 448) for instants in wanted] for name in ("alone", "beside"))
+    alone, beside = (
+        [order_of(store, "a.mp4", name, instants, 448) for instants in wanted] for name in ("alone", "beside")
+    )
     list(take_stills((video, alone)))
     sampled = list(sample_with_pyav(video, 1, Framing(), [], beside))
     assert list(map(numbers, alone)) == [[32, 50], [0, 32], [99, 99]]
@@ -88,7 +90,7 @@ def test_the_cap_limits_the_model_and_no_reply_is_paid_for_twice(tmp_path, catal
 
 @pytest.mark.parametrize("name", ["captioner", "writer"])
 def test_a_reply_depends_on_neither_its_batch_nor_marks_in_the_prompt(tiny, tmp_path, store, name):
-    order, sees = order_of(store, "a", [0.5], 448), name == "captioner"
+    order, sees = order_of(store, "a.mp4", "a", [0.5], 448), name == "captioner"
     list(take_stills((write_numbered(tmp_path / "a.mp4", 2, 1), [order])))
     prompts = ["What is in <image> and {this}?", "Go", "Describe the hands at some length"]
     questions = [Question(prompt, prompt, order.path if sees else None) for prompt in prompts]

@@ -45,8 +45,8 @@ def test_a_wrong_parameter_is_refused_by_name(changes, message):
     ("old", "new", "message"),
     [
         ("  final_share:", "  # final_share:", "curriculum.final_share is missing"),
-        ("format_version: 2", "format_version: 3", "format version 3"),
-        ("format_version: 2", "format_version: 1", "Run `crossview upgrade`"),
+        ("format_version: 3", "format_version: 4", "format version 4"),
+        ("format_version: 3", "format_version: 2", "Run `crossview upgrade`"),
         ("  phases: 4", "  phases: 4\n  phases: 5", "not valid YAML"),
     ],
 )

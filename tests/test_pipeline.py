@@ -33,6 +33,11 @@ def test_every_model_is_scored_beside_its_controls_on_the_same_items(workspace):
         ]
         assert counts == [counts[0]] * len(models) and counts[0][0] == sum(counts[0][1:])
     for task, subset, metric, models in [
+        ("labelling", "fused", "accuracy", ["clock", "linear", "supervised"]),
+        ("labelling", "worst", "accuracy", ["clock", "linear", "supervised"]),
+        ("labelling", "ego", "accuracy", ["clock", "linear", "supervised"]),
+        ("grounding", "fused", "mean_recall", ["prior", "similarity", "plain", "dense"]),
+        ("recognition", "fused", "top1", ["majority", "plain"]),
         ("retrieval", "ego2exo", "recall@5", ["chance", "backbone", "prism"]),
         ("probes", "action", "top1", ["majority", "backbone", "prism", "prism_variant"]),
         ("cross_view_recognition", "exo2ego", "top1", ["majority", "backbone", "prism"]),

@@ -41,7 +41,10 @@ def test_models_learn_from_short_takes_and_transfer_to_another_data_set(tmp_path
     assert value(source, "grounding", "dense") > 0.85 > 0.6 > value(source, "grounding", "prior")
     assert min(value(source, "recognition", model) for model in ("plain", "vi_encoder", "ranked")) > 0.9
     assert value(source, "recognition", "majority") == pytest.approx(1 / 3)
-    assert {key[2] for key in source.scores("evaluation/grounding/scores.parquet")} == {"all"}  # no poses, no best view
+    assert {key[2] for key in source.scores("evaluation/grounding/scores.parquet")} == {
+        "all",
+        "fused",
+    }  # no poses, no best view
 
     target = on_features(
         tmp_path / "target", tiny, feature_set(tmp_path / "two", ("cut", "stir", "pour", "wipe"), seed=1)

@@ -18,6 +18,7 @@ from pipeline_lib.subactions.priors import transitions
 from pipeline_lib.subactions.recordings import Recording, Track, equal_split, standardized
 from pipeline_lib.subactions.scoring import Segmented, score_activity, subaction_rows
 from pipeline_lib.subactions.ude import contrast_loss, group_codes
+from pipeline_lib.tasks.labelling.evaluation import measure
 from tests.builders.activities import performances, recordings
 from tests.builders.settings import params
 
@@ -105,6 +106,16 @@ def test_the_metrics_by_hand():
         "boundary_f1": 1,
     }
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+
+
+def test_edit_and_f1_keep_the_timeline_whole_and_ignore_only_background_segments():
+    true = np.array([0, 0, -1, -1, -1, -1, 0, 0, 1, 1, -1, -1])
+    found = np.array([0, 0, 0, 0, 0, 0, 0, 0, 1, 1, -1, 0])
+    # Found 0, 1, 0 against true 0, 0, 1. The long 0 has an IoU of 1/4 with either true one, and the last is false.
+    expected = {"edit": 1 - 2 / 3, "f1@0.1": 4 / 6, "f1@0.25": 4 / 6, "f1@0.5": 2 / 6}
+    rows = subaction_rows("m", {"all": score_activity([Segmented("a", found, true)], 2, 2)}, 100)
+    assert {row["metric"]: row["value"] for row in rows if row["metric"] in expected} == pytest.approx(expected)
+    assert measure(found, true) == pytest.approx(expected | {"accuracy": 7 / 12, "rows": 12, "segments": 6})
 
 
 def test_over_all_activities_frames_are_pooled_and_each_keeps_its_own_matching():

@@ -103,3 +103,21 @@ def test_takes_csv(tmp_path):
         (tmp_path / "Takes.CSV").write_text(f"take,split\n{content}\n")
         with pytest.raises(InputError, match=cause):
             read_take_details(tmp_path, catalog_of("a"))
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        '"008",0.0,2.25,"\'-5 degrees",0.93\r\n',
+        '\ufefftake,start,end,label,confidence\r\n"008",0.0,2.25,"\'-5 degrees",0.93\r\n',
+        "label,take,end,start\n-5 degrees,008,2.25,0\n",
+    ],
+)
+def test_lines_that_label_wrote_can_be_pasted_below_ones_own(tmp_path, pasted):
+    rows, problems = steps(tmp_path, PLAIN + pasted, ("007", "008"))
+    assert (rows[1:], problems) == ([("008", 0, 2.25, "-5 degrees")], "")
+
+
+def test_a_stray_comma_in_a_label_is_not_taken_for_a_confidence(tmp_path):
+    with pytest.raises(InputError, match="more cells"):
+        steps(tmp_path, PLAIN + "007,0,1,step 1,1\n")

@@ -1,19 +1,22 @@
-"""A workspace and tables of format version 1, carried over."""
+"""Workspaces, stores, tables and models of earlier releases, carried over."""
 
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import pipeline_lib
 from pipeline_lib.api.defaults import overlay, template_path
 from pipeline_lib.cli.upgrading import upgrade_workspace
 from pipeline_lib.cli.workspace import make_workspace
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.sections import load_yaml
 from pipeline_lib.storage import schemas
+from pipeline_lib.storage.shards import open_shard, read_shard_index
 from pipeline_lib.storage.tables import declare, read_rows, write_table
 from stages.params import check_params
-
-EARLIER = Path(__file__).parent / "earlier"
+from tests.builders.releases import EARLIER, released
 
 
 @pytest.fixture
@@ -39,7 +42,12 @@ def test_values_comments_and_own_stages_stay_and_the_rest_is_new(folder):
         check_params()
     assert "prism, share_patches, subactions" in upgrade_workspace(folder, "demo")[0]
     expected = load_yaml(template_path("params.yaml"))
-    overlay(expected, before | {"format_version": 2})
+    overlay(expected, before | {"format_version": 3})
+    expected["dataset"]["split"]["cross_validate_below"] = 0
+    for section in ("align", "pretraining", "recognition"):
+        expected[section]["training"]["min_updates"] = 0
+    for network in ("regression", "dense"):
+        expected["grounding"][network]["training"]["min_updates"] = 0
     assert load_yaml(folder / "params.yaml") == expected and check_params().dataset.only.takes == ("007",)
     assert all(comment in (folder / "params.yaml").read_text() for comment in ("# mine", "# the address of a Ray"))
     assert (folder / "params.yaml.1.bak").read_bytes() == original
@@ -63,9 +71,55 @@ def test_a_newer_workspace_is_left_alone(folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "schema", "added"), [("captions", schemas.CAPTIONS, 3), ("shards", schemas.SHARDS, 1)]
+    ("name", "schema", "added"), [("captions", schemas.CAPTIONS, 3), ("shards", schemas.SHARDS, 3)]
 )
 def test_a_version_1_table_opens_with_its_new_columns_empty(tmp_path, name, schema, added):
     old = declare(name, 1, **{column.name: column.type for column in list(schema)[:-added]})
     write_table(tmp_path / "old.parquet", [{"take": "t"}], old)
     assert read_rows(tmp_path / "old.parquet", schema) == [dict.fromkeys(schema.names) | {"take": "t"}]
+
+
+@pytest.mark.parametrize("preset", ["demo", "rig", "egoexo4d"])
+def test_whatever_the_preset_an_upgrade_keeps_the_behaviour_and_says_what_it_withheld(tmp_path, monkeypatch, preset):
+    monkeypatch.chdir(released("30b0fc4", tmp_path).folder)
+    said, now = "\n".join(upgrade_workspace(tmp_path, preset)), check_params()
+    assert (now.features.rows_per_second, now.features.motion, now.align.context) == (1, False, False)
+    assert now.grounding.regression.training.min_updates == now.dataset.split.cross_validate_below == 0
+    assert "cross_validate_below: 20 (it is 0 here)" in said
+    assert ("features.rows_per_second: 4 (it is 1 here)" in said) == (preset == "rig")
+
+
+def test_after_an_upgrade_nothing_is_extracted_or_captioned_again_and_no_result_moves(tmp_path, run, capsys):
+    workspace = released("30b0fc4", tmp_path / "w")
+    old = shutil.move(workspace.folder / "data", tmp_path / "old")  # so that only the store can serve
+    stored = set(workspace.folder.glob(".store/*/*/*"))
+    upgrade_workspace(workspace.folder, "rig")
+    run(workspace, "simulate", "index", "features", "patches", "caption", "rank", "embed_steps", "align")
+    run(workspace, "train_grounding@plain", "train_grounding@dense", "train_recognition@plain")
+    printed = capsys.readouterr().err
+    assert "Features: 0 views to make, 8 in the store" in printed and "Captions: 0 replies to write" in printed
+    added = {path.parts[-3] for path in set(workspace.folder.glob(".store/*/*/*")) - stored}
+    assert added <= {"headers", "checkpoints", "scenes"}
+    for name in ("features/t1/side.npz", "patches/t1/side.npz"):
+        assert (workspace.folder / "data" / name).read_bytes() == (old / name).read_bytes()
+    for name in ("align", "grounding/plain", "grounding/dense", "recognition/plain"):
+        new, earlier = (
+            np.genfromtxt(at / f"curves/{name}.csv", delimiter=",")[1:, 1] for at in (workspace.folder / "data", old)
+        )
+        assert new == pytest.approx(earlier, rel=2e-3), name
+
+
+@pytest.mark.parametrize("commit", ["f96900c", "30b0fc4"])
+def test_a_releases_features_and_models_open_and_answer_as_they_did(tmp_path, monkeypatch, commit):
+    monkeypatch.chdir(released(commit, tmp_path).folder)
+    for shard in read_shard_index(Path("data/features")):
+        assert (shard["rows"], shard["rows_per_second"]) == (len(open_shard(Path("data/features", shard["path"]))), 1)
+    video = "recordings/t0/side.mp4"
+    aligned = pipeline_lib.embed(video, "data/models/grounding/plain")
+    np.testing.assert_allclose(aligned, open_shard(Path("data/aligned/t0/side.npz")), atol=0.02)
+    assert set(pipeline_lib.ground(video, ["up"], "data/models/grounding/dense")["text"]) <= {"up"}
+    assert set(pipeline_lib.recognize(video, "data/models/recognition/plain")["label"]) == {"up", "down"}
+    for name, expected in np.load("answers.npz").items() if commit == "30b0fc4" else ():
+        np.testing.assert_allclose(
+            pipeline_lib.embed(video, f"data/models/{name.replace('_', '/')}"), expected, atol=0.02
+        )

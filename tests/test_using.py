@@ -247,3 +247,22 @@ def test_the_store_shows_its_size_and_prunes_only_what_is_stale_and_its_own(work
     assert before.pop("patches") == before["features"] == 25 and kinds("--prune") == before
     assert [path.exists() for path in strays] == [True, False]
     assert set(kinds("--prune", "--days", "0")) == {"replies"}
+
+
+def test_further_cameras_count_alike_in_any_order(workspace, video):
+    other, models = video.with_name("cam02.mp4"), workspace.folder / "data/models"
+
+    def shares(first, *others):
+        found = pipeline_lib.recognize(first, models / "recognition/plain", with_videos=others, top=99)
+        return found.sort("label")["probability"].to_numpy()
+
+    product = np.sqrt(shares(video) * shares(other))
+    np.testing.assert_allclose(shares(video, other), product / product.sum(), atol=1e-3)
+    texts = pipeline_lib.load_table("steps", workspace.folder)["label"].unique().sort().to_list()
+    printed = workspace.run("crossview", "ground", video, *texts, "--with", other, "--json").stdout
+    assert (
+        json.loads(printed)
+        == pipeline_lib.ground(other, texts, models / "grounding/dense", with_videos=video).to_dicts()
+    )
+    with pytest.raises(InputError, match="no such file"):
+        pipeline_lib.ground(video, texts, models / "grounding/dense", with_videos=["absent.mp4"])

@@ -23,6 +23,7 @@ _EARLIER_BEHAVIOUR = {
     "align.context": False,
     "grounding.windows.whole_share": 0.0,
     "grounding.regression.positions": None,
+    "grounding.dense.distraction": 0.0,
     **{
         f"{section}.training.min_updates": 0
         for section in ("align", "grounding.regression", "grounding.dense", "pretraining", "recognition", "prism")

@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.builders.workspace import Workspace
 
-LEARNING = {"epochs": 40, "batch_size": 16}
+LEARNING = {"epochs": 40, "min_updates": 0, "batch_size": 16}
 
 
 def feature_set(root, labels=("cut", "stir", "pour"), cameras=("head", "a", "b"), takes=8, seed=0):

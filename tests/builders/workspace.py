@@ -16,21 +16,23 @@ from pipeline_lib.storage.schemas import SCORES
 from pipeline_lib.storage.tables import read_rows
 
 REPOSITORY = Path(__file__).parents[2]
-QUICK = {"epochs": 2, "batch_size": 32}
+QUICK = {"epochs": 2, "min_updates": 0, "batch_size": 32}
 
 
 def small_params(tiny):
     return {
         "machine": {"device": "cpu"},
+        "dataset": {"split": {"cross_validate_below": 0}},
+        "labelling": {"network": False},
         "simulate": {"train_takes": 3, "val_takes": 2, "frames_per_second": 1, "exo_height": 36, "ego_height": 32},
         "features": {"backbone": str(tiny("resnet")), "size": [48, 32]},
         "caption": {"model": str(tiny("captioner")), "max_model_clips": 1, "max_new_tokens": 3},
         "text": {"encoder": str(tiny("bert"))},
-        "align": {"training": {"epochs": 2}},
+        "align": {"training": {"epochs": 2, "min_updates": 0}},
         "grounding": {"regression": {"width": 16, "training": QUICK}, "dense": {"training": QUICK}},
         "pretraining": {"width": 16, "training": QUICK},
         "recognition": {"training": QUICK},
-        "prism": {"network": {"width": 16}, "training": {"epochs": 2, "batch_size": 6}},
+        "prism": {"network": {"width": 16}, "training": {"epochs": 2, "min_updates": 0, "batch_size": 6}},
         "subactions": {"crossfit": {"rounds": 2}, "cte": {"training": QUICK}, "ude": {"training": QUICK}},
         "evaluate": {"resamples": 100},
     }

@@ -11,6 +11,7 @@ align: {context: true, dim: 64}
 grounding:
   windows: {hop_seconds: 2, whole_share: 0.5}
   regression: {positions: 64}
+  dense: {distraction: 1.5}
 curriculum: {phases: auto}
 prism:
   patches: {grid: [4, 3]}

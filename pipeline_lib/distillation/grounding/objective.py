@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch.nn.functional import normalize
 
 from pipeline_lib.distillation.curriculum import Phase, phase_at
 from pipeline_lib.distillation.grounding.model import Grounder
@@ -18,7 +19,7 @@ from pipeline_lib.training.objective import Step, Terms
 from pipeline_lib.training.ranks import shared
 from pipeline_lib.training.resident import resident
 
-_WINDOWS, _TARGETS, _ABSENT = range(3)  # random streams
+_WINDOWS, _TARGETS, _ABSENT, _DISTRACTIONS = range(4)  # random streams
 _QUERIES_PADDED_TO = 16
 
 _Batch = dict[str, torch.Tensor]
@@ -66,6 +67,8 @@ class GroundingObjective:
         batch = {"rows": windows.rows, "valid": windows.valid, "labels": windows.labels}
         if isinstance(self._network, DenseSettings):
             batch |= self._dense_questions(windows, self._network.absent_steps, step.random(_ABSENT))
+            if self._network.distraction:
+                batch |= _distractions(windows, self._network.distraction, self._corpus, step.random(_DISTRACTIONS))
         else:
             spans = np.stack([windows.spans.mean(axis=2), np.diff(windows.spans)[..., 0]], axis=2)
             batch["spans"] = (spans / self._model.positions).astype(np.float32)
@@ -77,7 +80,11 @@ class GroundingObjective:
         network, labels = self._model.network, batch.get("questions", batch["labels"])
         asked = labels >= 0
         attended = asked | (torch.arange(asked.shape[1], device=asked.device) == 0)  # attention over nothing is NaN
-        inputs = Inputs(self._gather(batch["rows"]).float(), batch["valid"], self._text[labels], attended)
+        features = self._gather(batch["rows"]).float()
+        if "other_rows" in batch:
+            mixed = features + batch["other_weights"] * self._gather(batch["other_rows"]).float()
+            features = normalize(mixed, dim=2) * features.norm(dim=2, keepdim=True)
+        inputs = Inputs(features, batch["valid"], self._text[labels], attended)
         answers, video = shared(lambda *parts: network(Inputs(*parts)), *inputs)
         if isinstance(network, DenseNetwork):
             present = batch["labels"].shape[1]
@@ -121,3 +128,16 @@ class GroundingObjective:
         others[(others[..., None] == windows.labels[:, None]).any(axis=2)] = -1
         inside = np.pad(windows.inside_namesakes(), [(0, 0), (0, absent_steps), (0, 0)])
         return {"questions": np.hstack([windows.distinct_labels(), others]), "answers": inside.astype(np.float32)}
+
+
+def _distractions(windows: Windows, most: float, corpus: Corpus, random: np.random.Generator) -> dict[str, np.ndarray]:
+    """Footage from elsewhere to mix into each window, by a weight of up to `most` that wanders from row to row.
+
+    The features of training takes fit their labels better than any new take's will. With this the model also meets
+    stretches in which they point to the wrong step.
+    """
+    count, rows = windows.rows.shape
+    others = random.integers(len(corpus.features), size=(count, 1)) + np.arange(rows)
+    knots = random.uniform(0, most, (count, 2 + rows // corpus.rows_per_second))
+    weights = [np.interp(np.arange(rows) / corpus.rows_per_second, np.arange(len(own)), own) for own in knots]
+    return {"other_rows": others % len(corpus.features), "other_weights": np.array(weights, np.float32)[..., None]}

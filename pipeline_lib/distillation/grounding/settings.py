@@ -30,6 +30,7 @@ class RegressionSettings(TransformerSettings):
 @dataclass(frozen=True, kw_only=True)
 class DenseSettings(TransformerSettings):
     absent_steps: int = bounded(ge=0)
+    distraction: float = field(default=0.0, metadata={"ge": 0})  # a saved model need not state it
 
 
 @dataclass(frozen=True, kw_only=True)

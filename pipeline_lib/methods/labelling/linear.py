@@ -1,7 +1,7 @@
 """The control that a short script gives: one ridge classifier for all views, whose scores are added, and Viterbi."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,8 @@ from pipeline_lib.methods.labelling.takes import Arrays, Take, View
 
 _SMOOTHING_SECONDS = 0.5
 _MOST_VALUES = 2**26  # of the rows that it is fitted on
-_SHARPNESS = 4.0  # from a score to a log-likelihood
+_SHARPNESSES = (8.0, 4.0, 16.0, 2.0, 32.0)  # the first serves for a single take
+_MOST_HELD_OUT = 10  # takes of each half
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,22 @@ class Linear:
     """(classes, classes) log-probabilities from one row to the next."""
 
     smoothing_rows: np.ndarray
+    sharpness: np.ndarray
+    """The factor from a score to a log-likelihood."""
 
     @classmethod
     def fit(cls, takes: Sequence[Take], steps: int, *, rows_per_second: float = 1) -> Self:
+        """The sharpness is the one with which each half of the takes labels the other best."""
+        right = np.zeros(len(_SHARPNESSES))
+        for half in range(2) if len(takes) > 1 else ():
+            model = cls._fit(takes[half::2], steps, rows_per_second)
+            for take in takes[1 - half :: 2][:_MOST_HELD_OUT]:
+                scores, truth = model._scores(take), take.truth % (steps + 1)
+                right += [(viterbi(each * scores, model.transitions) == truth).sum() for each in _SHARPNESSES]
+        return replace(cls._fit(takes, steps, rows_per_second), sharpness=np.array(_SHARPNESSES[right.argmax()]))
+
+    @classmethod
+    def _fit(cls, takes: Sequence[Take], steps: int, rows_per_second: float) -> Self:
         from sklearn.linear_model import Ridge
 
         classes, smoothing = steps + 1, _SMOOTHING_SECONDS * rows_per_second
@@ -38,14 +52,17 @@ class Linear:
         for take in takes:
             np.add.at(counts, (take.truth[:-1], take.truth[1:]), 1)
         transitions = np.log(counts / counts.sum(axis=1, keepdims=True))
-        return cls(np.vstack([ridge.coef_.T, ridge.intercept_]), transitions, np.array(smoothing))
+        return cls(np.vstack([ridge.coef_.T, ridge.intercept_]), transitions, np.array(smoothing), np.array(1.0))
 
     def probabilities(self, take: Take) -> np.ndarray:
         """(rows, classes): one along the best path, and zero elsewhere."""
+        return np.eye(len(self.transitions))[viterbi(self.sharpness * self._scores(take), self.transitions)]
+
+    def _scores(self, take: Take) -> np.ndarray:
         scores = np.zeros((take.length, len(self.transitions)))
         for view in take.views:
             scores[view.rows] += _inputs(view, float(self.smoothing_rows)) @ self.weights[:-1] + self.weights[-1]
-        return np.eye(len(self.transitions))[viterbi(_SHARPNESS * scores, self.transitions)]
+        return scores
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """All that it has learned, as plain values and arrays."""

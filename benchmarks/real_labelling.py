@@ -1,0 +1,111 @@
+"""The labelling scores of `benchmarks.real` that one run of the pipeline does not give.
+
+It runs in a data set's workspace.
+"""
+
+import copy
+import itertools
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.real import ALL_SCORES
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.datasets.catalog import Catalog, by_take
+from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.splits import keep_labels
+from pipeline_lib.evaluation.scores import as_subset
+from pipeline_lib.features.motion import MOTION_DIM
+from pipeline_lib.methods.labelling import Take, labels_of
+from pipeline_lib.report.summary import Rows
+from pipeline_lib.storage.tables import to_table, write_table
+from pipeline_lib.tasks.labelling.data import load_takes
+from pipeline_lib.tasks.labelling.evaluation import PREDICTIONS, labelling_scores, measure
+from pipeline_lib.tasks.labelling.model import train_labeller
+from pipeline_lib.tasks.labelling.settings import LabellingSettings
+
+FEATURES = Path("data/features")
+DRAWS = 5
+NEAR_A_CUT_SECONDS = 0.25
+
+Trial = tuple[list[Take], list[Take], list[str], int]
+"""Takes to learn from and to score, their step names, and the seed."""
+
+
+def split(catalog: Catalog, seed: int = 0) -> Trial:
+    takes, steps = load_takes(FEATURES, catalog, {step.take for step in catalog.steps})
+    val = {take.take for take in catalog.takes if take.split == "val"}
+    return [take for take in takes if take.name not in val], [take for take in takes if take.name in val], steps, seed
+
+
+def three_takes(catalog: Catalog) -> Iterator[Trial]:
+    """The draws that `dataset.split.labelled_takes: 3` makes with each seed."""
+    for seed in range(DRAWS):
+        keep_labels(drawn := copy.copy(catalog), 3, seed)
+        yield split(drawn, seed)
+
+
+def without_cuts(catalog: Catalog, rate: int, *, bridged: bool) -> Iterator[Trial]:
+    """Zeros mark a cut as plainly as its motion did. `bridged` joins the rows on either side by a line instead."""
+    steps_of = by_take(catalog.steps)
+
+    def masked(take: Take) -> Take:
+        cuts, views = np.array([step.start_seconds for step in steps_of[take.name][1:]]), []
+        for view in take.views:
+            features, times = np.array(view.features), (np.arange(take.length)[view.rows] + 0.5) / rate
+            near = (np.abs(times[:, None] - cuts) <= NEAR_A_CUT_SECONDS).any(axis=1)
+            for column in features.T[-MOTION_DIM:]:
+                column[near] = np.interp(times[near], times[~near], column[~near]) if bridged else 0
+            views.append(replace(view, features=features))
+        return take.seen_from(views)
+
+    training, reported, steps, seed = split(catalog)
+    yield list(map(masked, training)), list(map(masked, reported)), steps, seed
+
+
+def first_words_left_out(catalog: Catalog) -> Iterator[Trial]:
+    """Each take of several steps in turn, after the other such takes."""
+    several = {take for take, steps in by_take(catalog.steps).items() if len(steps) > 1}
+    shortened = replace(catalog, steps=[replace(step, label=step.label.split()[0]) for step in catalog.steps])
+    takes, steps = load_takes(FEATURES, shortened, several)
+    for take in takes:
+        yield [other for other in takes if other is not take], [take], steps, 0
+
+
+def scores_of(trials: Iterator[Trial], recipe: dict) -> Rows:
+    """All trials' items are pooled, and a take's are resampled together."""
+    settings, items = Defaults(Path("params.yaml")).section("labelling", LabellingSettings), defaultdict(list)
+    for (training, reported, steps, seed), name in itertools.product(trials, ("clock", "linear", "supervised")):
+        method = train_labeller(name, training, steps, recipe, settings, seed, "auto").method
+        for take in reported:
+            single = [("ego" if view.is_ego else "all", [view]) for view in take.views]
+            for subset, views in [("fused", list(take.views)), *single]:
+                found = labels_of(method.probabilities(take.seen_from(views)))
+                items[name, subset].append({"take": take.name} | measure(found, take.truth))
+    return [
+        row
+        for (name, subset), own in items.items()
+        for row in as_subset(subset, labelling_scores(name, to_table(own, PREDICTIONS), 1000))
+    ]
+
+
+if __name__ == "__main__":
+    name, recipe = sys.argv[1], json.loads((FEATURES / "recipe.json").read_bytes())
+    catalog, rate = read_index(Path("data/index"), "takes", "steps"), recipe["rows_per_second"]
+    studies = (
+        {"first words, each left out": first_words_left_out(catalog)}
+        if name == "robot_arm"
+        else {"3 takes": three_takes(catalog)}
+    )
+    if name == "gestures":
+        studies["motion zeroed at cuts"] = without_cuts(catalog, rate, bridged=False)
+        studies["motion bridged at cuts"] = without_cuts(catalog, rate, bridged=True)
+    rows = [
+        {"set": f"{name} ({title})"} | row for title, trials in studies.items() for row in scores_of(trials, recipe)
+    ]
+    write_table(Path("further.parquet"), rows, ALL_SCORES)

@@ -1,0 +1,169 @@
+"""`crossview label` and the labelling stages, as a person would use them."""
+
+import csv
+import json
+import shutil
+
+import av
+import numpy as np
+import polars as pl
+import pytest
+
+from pipeline_lib import InputError, label, load_table
+from pipeline_lib.datasets.catalog import View
+from pipeline_lib.datasets.frame_numbers import Span, video_frames
+from pipeline_lib.tasks.labelling.spans import Labelled, worth_labelling
+from tests.builders.feature_sets import feature_set, on_features
+from tests.builders.reading import complaints, read
+from tests.builders.settings import MACHINE
+from tests.builders.videos import write_numbered
+from tests.test_cli import crossview
+
+HEADER = "take,start,end,label\n"
+MOVES = {"<b>left</b>": -2, "=right": 2}
+
+
+def write_sliding(path, moves, rate):
+    """A striped picture that slides one way and then the other. No single frame tells which."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    places = np.cumsum([MOVES[name] * 8 / rate for name, seconds in moves for _ in range(round(seconds * rate))])
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=rate, width=96, height=64, pix_fmt="yuv420p")
+        for place in places:
+            stripes = (127 + 100 * np.sin((np.arange(96) - place) / 6)).astype(np.uint8)
+            container.mux(
+                stream.encode(av.VideoFrame.from_ndarray(np.tile(stripes[:, None], (64, 1, 3)), format="rgb24"))
+            )
+        container.mux(stream.encode())
+
+
+def test_label_two_takes_get_the_rest_correct_one_and_run_again(tmp_path, tiny):
+    root, out, truth = tmp_path / "my takes", tmp_path / "out", {}
+    for take, (first, second) in enumerate([(2.5, 3), (3.25, 2), (2, 2.75), (3.5, 2.5), (2.25, 3)]):
+        names = list(MOVES)[:: -1 if take % 2 else 1]
+        truth[f"t{take}"] = [(0, first, names[0]), (first, first + second, names[1])]
+        for camera, rate in [("a", 8), ("b", 12)][: 1 if take == 3 else 2]:
+            write_sliding(root / f"t{take}/{camera}.mp4", zip(names, (first, second), strict=True), rate)
+    (root / "broken").mkdir()
+    (root / "broken/a.mp4").touch()
+    lines = [f"{take},{start},{end},{name}\n" for take in ("t0", "t1") for start, end, name in truth[take]]
+    (root / "steps.csv").write_text(HEADER + "".join(lines))
+    settings = {"features": {"backbone": str(tiny("resnet")), "size": [48, 32]}, "labelling": {"network": False}}
+    (params := tmp_path / "params.yaml").write_text(json.dumps(settings))
+    before = sorted(root.rglob("*"))
+
+    first = crossview("label", root, "--out", out, "--params", params, "--json")
+    found = pl.DataFrame(json.loads(first.stdout))
+    expected = [step for take in ("t2", "t3", "t4") for step in truth[take]]
+    assert found["label"].to_list() == [name for *_, name in expected] and sorted(root.rglob("*")) == before
+    assert found["end"].to_list() == pytest.approx([end for _, end, _ in expected], abs=0.26)
+    assert all(
+        words in first.stderr for words in ("the clock", "worth labelling next: t", "broken: it has no readable view")
+    )
+    page = (out / "index.html").read_text()
+    assert "&lt;b&gt;left" in page and "<b>" not in page and '"\'=right"' in (out / "steps.csv").read_text()
+    for row in csv.DictReader((out / "frames.csv").read_text().splitlines()):
+        assert int(row["end_video_frame"]) == float(row["end"]) * {"a": 8, "b": 12}[row["camera"]]
+
+    applied = label(root, tmp_path / "applied", model=out, cameras="A")
+    assert applied["label"].to_list() == found["label"].to_list() and not (tmp_path / "applied/model").exists()
+
+    written = (out / "steps.csv").read_text()
+    with (root / "steps.csv").open("a") as file:
+        file.writelines(line for line in written.splitlines(keepends=True) if line.startswith('"t2"'))
+    (out / "steps.csv").write_text(written + "t4,9,10,mine\n")
+    second = crossview("label", root, "--out", out, "--params", params)
+    assert "Features: 0 views to make" in second.stderr and "on 3 labelled takes" in second.stderr
+    assert '"t2"' not in (out / "steps.csv").read_text() and "mine" in (out / "steps.csv.1.bak").read_text()
+
+    shutil.copy(out / "steps.csv", root)
+    shutil.rmtree(root / "broken")
+    assert {step.label for step in read(root).catalog.steps} == set(MOVES) and not complaints(read(root))
+
+
+@pytest.fixture
+def ready_made(tmp_path):
+    (params := tmp_path / "p.yaml").write_text("dataset: {features: {rows_per_second: 1}}\nlabelling: {network: false}")
+    root = feature_set(tmp_path / "root")
+    return root, lambda **options: label(root, tmp_path / "out", params=params, **options)
+
+
+@pytest.mark.parametrize(
+    ("steps", "options", "message"),
+    [
+        ("", {}, "no readable take has labelled steps"),
+        ("t0,0,99,cut\nt1,0,99,cut\n", {}, "every labelled moment is 'cut'"),
+        ("t0,0,5,cut\n", {"cameras": "a,z"}, "no take has a camera 'z'. Choose from a, b, head"),
+    ],
+)
+def test_what_cannot_be_learned_gets_one_sentence(ready_made, steps, options, message):
+    root, run = ready_made
+    (root / "steps.csv").write_text(HEADER + steps)
+    with pytest.raises(InputError, match=message):
+        run(**options)
+
+
+def test_one_step_name_among_pauses_is_found_from_one_take(ready_made, caplog):
+    root, run = ready_made
+    true = pl.read_csv(root / "steps.csv").filter(label="cut")
+    true.filter(take="t0").write_csv(root / "steps.csv")
+    found = run()
+    assert found["start"].to_list() == pytest.approx(true["start"].to_list()[1:], abs=1)
+    assert "one step name" in caplog.text
+
+
+def test_a_model_that_loses_to_the_clock_says_so_when_it_is_used(ready_made, tmp_path, caplog):
+    root, run = ready_made
+    for number, path in enumerate(sorted(root.glob("t*/*.npy"))):
+        np.save(path, np.random.default_rng(number).normal(size=(20, 6)))
+    (root / "steps.csv").write_text(HEADER + "".join(f"t{n},0,10,cut\nt{n},10,20,stir\n" for n in range(4)))
+    run()
+    caplog.clear()
+    run(model=tmp_path / "out/model")
+    assert "the model supervised does not beat its control" in caplog.text
+
+
+def test_the_stages_learn_from_two_takes_and_label_the_other_training_takes(tmp_path, tiny, run):
+    workspace = on_features(tmp_path / "w", tiny, root := feature_set(tmp_path / "root"))
+    workspace.set(dataset={"split": {"labelled_takes": 2}}, features={"rows_per_second": 2})
+    trainings = [f"train_labelling@{name}" for name in ("clock", "linear", "supervised")]
+    run(workspace, "index", "features", "rank", *trainings, "evaluate_labelling", "label")
+    scores = workspace.scores("evaluation/labelling/scores.parquet")
+    for subset in ("all", "ego", "fused"):
+        assert scores["labelling", "supervised", subset, "f1@0.5"]["value"] > 0.9
+        assert scores["labelling", "clock", subset, "f1@0.5"]["value"] < 0.7
+    found, true = pl.read_csv(workspace.folder / "data/labels/steps.csv"), pl.read_csv(root / "steps.csv")
+    assert found["take"].n_unique() == 3 and set(found["take"]).isdisjoint(
+        load_table("steps", workspace.folder)["take"]
+    )
+    assert found["label"].to_list() == true.filter(pl.col("take").is_in(set(found["take"])))["label"].to_list()
+
+    weights = (path := workspace.folder / "data/models/labelling/supervised/weights.safetensors").read_bytes()
+    for reported in root.glob("t[012]/*.npy"):
+        np.save(reported, 5 - np.load(reported))
+    run(workspace, "index", "features", trainings[2])
+    assert path.read_bytes() == weights
+
+
+def test_an_activity_without_labels_comes_before_the_least_sure_take():
+    found = [
+        Labelled(name, name[0], 1, [], sure) for name, sure in [("a1", 0.9), ("a2", 0.5), ("b1", 0.99), ("b2", 0.95)]
+    ]
+    assert [each.take for each in worth_labelling(found, {"a"})] == ["b2", "a2", "a1", "b1"]
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
+def test_frame_numbers_follow_each_cameras_rate_and_offset(tmp_path, suffix):
+    write_numbered(tmp_path / f"fast.{suffix}", 90, 30)
+    write_numbered(tmp_path / "uneven.mp4", rate=10, ticks=[0, 1, 2, 3, 10, 11, 20, 21])
+    views = [
+        View(take="t", camera="fast", is_ego=False, path=f"fast.{suffix}", offset_seconds=0.5),
+        View(take="t", camera="uneven", is_ego=False, path="uneven.mp4"),
+    ]
+    spans = [Span("t", None, 0, 0.25), Span("t", None, 1, 2.05), Span("t", "fast", 3.25, 9)]
+    frames, problems = video_frames(tmp_path, views, spans, MACHINE)
+    assert not problems and [[tuple(each.values()) for each in own] for own in frames] == [
+        [("uneven", 0, 3)],
+        [("fast", 15, 47), ("uneven", 4, 7)],
+        [("fast", 83, 90)],
+    ]
