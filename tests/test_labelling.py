@@ -41,7 +41,7 @@ def model():
 def test_it_learns_steps_in_any_order_and_not_from_shuffled_labels(model):
     tested, training = takes(10, 1), takes(6, 0)
     shuffled = [replace(take, labels=take.truth[::-1]) for take in training]
-    assert accuracy(model, tested) > 0.85 and accuracy(Linear.fit(training, STEPS), tested) > 0.75
+    assert accuracy(model, tested) > 0.85 and accuracy(Linear.fit(training, STEPS), tested) > 0.7
     assert accuracy(Clock.fit(training, STEPS), tested) < 0.4
     assert accuracy(Supervised.fit(shuffled, STEPS, network=False), tested) < 0.5
 

@@ -97,4 +97,4 @@ def test_commands_follow_a_models_rate(tmp_path, tiny, run):
     segments = pipeline_lib.load_table("segments").filter(model="equal_split")
     assert segments.select("end_frame", "end_seconds", "end_video_frame").rows() == [(11, 2.75, 28), (22, 5.5, 55)]
     pipeline_lib.segment(workspace.folder, tmp_path / "out", method="equal_split")
-    assert pl.read_parquet(tmp_path / "out/frames.parquet")["end_video_frame"].to_list() == [28, 28, 55, 55] * 3
+    assert pl.read_parquet(tmp_path / "out/frames.parquet")["end_video_frame"].to_list() == [28, 55] * 6

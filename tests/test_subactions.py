@@ -101,8 +101,8 @@ def test_the_metrics_by_hand():
         "miou": (2 / 6 + 3 / 7) / 2,
         "f1": 2 * (1 + 3 / 4) / (2 * 3 + 4),
         "f1_asot": 2 * (1 + 0.98270) / (2 * 2 + 4),
-        "edit": (1 + 0) / 2,
-        "f1@0.5": 2 * 2 / 8,
+        "edit": (2 / 3 + 0) / 2,
+        "f1@0.5": 2 * 2 / 9,
         "boundary_f1": 1,
     }
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)

@@ -11,14 +11,14 @@ from pipeline_lib.methods.labelling.takes import Arrays, Take, View
 
 _SMOOTHING_SECONDS = 0.5
 _MOST_VALUES = 2**26  # of the rows that it is fitted on
-_SHARPNESSES = (8.0, 4.0, 16.0, 2.0, 32.0)  # the first serves for a single take
+_SHARPNESSES = (4.0, 2.0, 8.0, 1.0, 16.0)  # the first serves for a single take
 _MOST_HELD_OUT = 10  # takes of each half
 
 
 @dataclass(frozen=True)
 class Linear:
     weights: np.ndarray
-    """(4 dim + 1, classes), with the intercept last."""
+    """(4 dim, classes). With an intercept, every row and view would count how frequent a class is once more."""
 
     transitions: np.ndarray
     """(classes, classes) log-probabilities from one row to the next."""
@@ -52,7 +52,7 @@ class Linear:
         for take in takes:
             np.add.at(counts, (take.truth[:-1], take.truth[1:]), 1)
         transitions = np.log(counts / counts.sum(axis=1, keepdims=True))
-        return cls(np.vstack([ridge.coef_.T, ridge.intercept_]), transitions, np.array(smoothing), np.array(1.0))
+        return cls(ridge.coef_.T, transitions, np.array(smoothing), np.array(1.0))
 
     def probabilities(self, take: Take) -> np.ndarray:
         """(rows, classes): one along the best path, and zero elsewhere."""
@@ -61,7 +61,7 @@ class Linear:
     def _scores(self, take: Take) -> np.ndarray:
         scores = np.zeros((take.length, len(self.transitions)))
         for view in take.views:
-            scores[view.rows] += _inputs(view, float(self.smoothing_rows)) @ self.weights[:-1] + self.weights[-1]
+            scores[view.rows] += _inputs(view, float(self.smoothing_rows)) @ self.weights
         return scores
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
