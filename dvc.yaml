@@ -1,17 +1,13 @@
 # Stages depend on data/code/<stage>.json, which `index` writes: a digest of the code that each imports.
-# A group's stages must all have the same number of entries, so some name an input twice.
+# A group's stages must all have the same number of entries, so a model that needs less names an input twice.
 stages:
-  simulate:
+  simulate: # it runs before `index`, which therefore only reports a change to its code
     cmd: python -m stages.simulate
-    deps: # it runs before `index`, so it names its code itself
-      - stages/simulate.py
-      - pipeline_lib/simulation
-      - pipeline_lib/geometry/poses.py
-      - pipeline_lib/video/writing.py
     params: [simulate, dataset.root]
     outs:
       - data/simulation/recordings
       - data/simulation/visibility.parquet
+      - data/simulation/code.json
       - data/problems/simulate.parquet
 
   index:
@@ -60,13 +56,13 @@ stages:
 
   embed_text:
     cmd: python -m stages.embed_text
-    deps: [data/code/embed_text.json, data/captions]
+    deps: [data/code/embed_text.json, data/index/transfer.json, data/captions]
     params: [text]
     outs: [data/text/captions.parquet, data/problems/embed_text.parquet]
 
   embed_steps:
     cmd: python -m stages.embed_steps
-    deps: [data/code/embed_steps.json, data/index/steps.parquet, data/index/step_text.parquet]
+    deps: [data/code/embed_steps.json, data/index/steps.parquet, data/index/step_text.parquet, data/index/transfer.json]
     params: [text]
     outs: [data/text/steps.parquet, data/problems/embed_steps.parquet]
 
@@ -209,48 +205,90 @@ stages:
         - data/curves/subactions/${key}.csv
         - data/problems/train_subactions@${key}.parquet
 
-  evaluate:
-    foreach:
-      labelling:
-        deps: [models/labelling, features, rankings/evaluation.parquet, features, features, features]
-        params: [evaluate, evaluate, evaluate]
-      grounding:
-        deps: [models/grounding, aligned, rankings/evaluation.parquet, aligned, aligned, aligned]
-        params: [grounding.windows.chunk_seconds, evaluate, evaluate]
-      recognition:
-        deps: [models/recognition, "${input}", rankings/evaluation.parquet, index/classes.parquet, "${input}", "${input}"]
-        params: [input, evaluate, evaluate]
-      retrieval:
-        deps: [models/prism, prism, features, captions/captions.parquet, text/captions.parquet, index/narrations.parquet]
-        params: [features, prism.patches, caption.window_seconds]
-      subactions:
-        deps: [models/subactions, "${input}", rankings/training.parquet, "${input}", "${input}", "${input}"]
-        params: [input, evaluate, evaluate]
-      ranking:
-        deps: [rankings/choices.parquet, simulation/visibility.parquet, index/narrations.parquet, index/takes.parquet, index/takes.parquet, index/takes.parquet]
-        params: [evaluate, evaluate, evaluate]
+  evaluate_labelling:
+    cmd: python -m stages.evaluate_labelling
+    deps:
+      - data/code/evaluate_labelling.json
+      - data/index/takes.parquet
+      - data/index/steps.parquet
+      - data/models/labelling
+      - data/features
+      - data/rankings/evaluation.parquet
+    params: [evaluate]
+    outs: [data/predictions/labelling, data/evaluation/labelling, data/problems/evaluate@labelling.parquet]
+
+  evaluate_grounding:
+    cmd: python -m stages.evaluate_grounding
+    deps:
+      - data/code/evaluate_grounding.json
+      - data/index/takes.parquet
+      - data/index/steps.parquet
+      - data/models/grounding
+      - data/aligned
+      - data/rankings/evaluation.parquet
+    params: [evaluate, grounding.windows.chunk_seconds]
+    outs: [data/predictions/grounding, data/evaluation/grounding, data/problems/evaluate@grounding.parquet]
+
+  evaluate_recognition:
+    cmd: python -m stages.evaluate_recognition
+    deps:
+      - data/code/evaluate_recognition.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/index/steps.parquet
+      - data/index/classes.parquet
+      - data/models/recognition
+      - data/${input}
+      - data/rankings/evaluation.parquet
+    params: [evaluate, input]
+    outs: [data/predictions/recognition, data/evaluation/recognition, data/problems/evaluate@recognition.parquet]
+
+  evaluate_retrieval:
+    cmd: python -m stages.evaluate_retrieval
+    deps:
+      - data/code/evaluate_retrieval.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/index/steps.parquet
+      - data/index/narrations.parquet
+      - data/models/prism
+      - data/prism
+      - data/features
+      - data/captions/captions.parquet
+      - data/text/captions.parquet
+    params: [evaluate, features, prism.patches, caption.window_seconds]
+    outs: [data/predictions/retrieval, data/evaluation/retrieval, data/problems/evaluate@retrieval.parquet]
+
+  evaluate_subactions:
+    cmd: python -m stages.evaluate_subactions
+    deps:
+      - data/code/evaluate_subactions.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/index/steps.parquet
+      - data/models/subactions
+      - data/${input}
+      - data/rankings/training.parquet
+    params: [evaluate, input]
+    outs: [data/predictions/subactions, data/evaluation/subactions, data/problems/evaluate@subactions.parquet]
+
+  evaluate_ranking:
+    cmd: python -m stages.evaluate_ranking
+    deps:
+      - data/code/evaluate_ranking.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/index/narrations.parquet
+      - data/rankings/choices.parquet
+      - data/simulation/visibility.parquet
+    params: [evaluate]
+    outs: [data/predictions/ranking, data/evaluation/ranking, data/problems/evaluate@ranking.parquet]
+
+  evaluate: # evaluate@<task> is another name for each of the stages above
+    foreach: [labelling, grounding, recognition, retrieval, subactions, ranking]
     do:
-      cmd: python -m stages.evaluate_${key}
-      deps:
-        - data/code/evaluate_${key}.json
-        - data/index/takes.parquet
-        - data/index/views.parquet
-        - data/index/steps.parquet
-        - data/${item.deps[0]}
-        - data/${item.deps[1]}
-        - data/${item.deps[2]}
-        - data/${item.deps[3]}
-        - data/${item.deps[4]}
-        - data/${item.deps[5]}
-      params:
-        - evaluate
-        - ${item.params[0]}
-        - ${item.params[1]}
-        - ${item.params[2]}
-      outs:
-        - data/predictions/${key}
-        - data/evaluation/${key}
-        - data/problems/evaluate@${key}.parquet
+      cmd: echo The scores are in data/evaluation/${item}.
+      deps: ["data/evaluation/${item}/scores.parquet"]
 
   report:
     cmd: python -m stages.report

@@ -10,11 +10,14 @@ from pipeline_lib.storage.shards import INDEX_NAME, write_shard
 from pipeline_lib.storage.tables import to_table, write_table
 from pipeline_lib.training.corpus import Corpus, load_corpus
 
-CAMERAS, LABELS, STEP_SECONDS = ("ego", "a", "b", "c", "d"), 21, 10
+CAMERAS = ("ego", "a", "b", "c", "d")
+LABELS = 21
+STEP_SECONDS = 10
 
 
 def write_corpus(folder: Path, takes: int, seconds: int, dim: int) -> None:
-    rows, features = [], np.random.default_rng(0).normal(size=(seconds + takes * len(CAMERAS), dim)).astype(np.float16)
+    rows = []
+    features = np.random.default_rng(0).normal(size=(seconds + takes * len(CAMERAS), dim)).astype(np.float16)
     for number, (take, camera) in enumerate((str(take), camera) for take in range(takes) for camera in CAMERAS):
         write_shard(folder / take / f"{camera}.npz", features[number : number + seconds])
         view = {"take": take, "camera": camera, "is_ego": camera == "ego", "offset_seconds": 0}

@@ -35,7 +35,8 @@ READERS: dict[str, Callable[[Path], np.ndarray]] = {
 
 
 def compare(name: str, path: Path) -> None:
-    times, frames = {reader: list[float]() for reader in READERS}, {}
+    times = {reader: list[float]() for reader in READERS}
+    frames = {}
     for _ in range(REPEATS):
         for reader, read in READERS.items():
             started = time.process_time()

@@ -20,15 +20,18 @@ from torch.utils.data import DataLoader
 
 from benchmarks import footage
 from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.features.extraction import Extracted, Extractor, Order
-from pipeline_lib.features.frames import DecodeJob, decode
+from pipeline_lib.features.decoding import DecodeJob, decode
+from pipeline_lib.features.extractor import ExtractedFeatures, Extractor, VideoJob
 from pipeline_lib.features.settings import FeatureSettings
 from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.runtime.machine import usable_cores
 from pipeline_lib.runtime.workers import run_in_workers
 from pipeline_lib.storage.shards import open_shard
 
-ON_GPU, CORES, SIDE, CLIP_SECONDS = torch.cuda.is_available(), usable_cores(), 224, 10
+ON_GPU = torch.cuda.is_available()
+CORES = usable_cores()
+SIDE = 224
+CLIP_SECONDS = 10
 BATCH, REPEATS = (256, 1) if ON_GPU else (16, 2)
 EGO_EXO4D_HOURS = 1286
 
@@ -57,8 +60,8 @@ def through_model(extractor: Extractor, frames: np.ndarray) -> np.ndarray:
 
 
 def ours(extractor: Extractor, paths: list[Path]) -> np.ndarray:
-    for index, outcome in extractor.extract(list(map(Order, paths))):
-        assert isinstance(outcome, Extracted)
+    for index, outcome in extractor.extract(list(map(VideoJob, paths))):
+        assert isinstance(outcome, ExtractedFeatures)
         outcome.shard.save(paths[index].with_suffix(".npz"))
     return np.concatenate([open_shard(path.with_suffix(".npz")) for path in paths])
 
@@ -91,7 +94,8 @@ def compare(name: str, extractor: Extractor, paths: list[Path], seconds: int) ->
     if importlib.util.find_spec("torchcodec") is None:
         del contenders["torchcodec in a DataLoader"]
         print("torchcodec is not installed, and is left out.")
-    spent, outputs = {each: list[float]() for each in contenders}, {}
+    spent = {each: list[float]() for each in contenders}
+    outputs = {}
     for _ in range(REPEATS):  # in turn, so that a slow spell of the machine falls on all
         for each, run in contenders.items():
             started = time.perf_counter()
@@ -113,7 +117,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="vit_base_patch16_siglip_224" if ON_GPU else "resnet18")
     parser.add_argument("--footage", type=Path)
-    options, defaults = parser.parse_args(), Defaults()
+    options = parser.parse_args()
+    defaults = Defaults()
     with tempfile.TemporaryDirectory() as scratch:
         save_for_hf(timm.create_model(options.model), Path(scratch, "model"), safe_serialization=True)  # random weights
         settings = defaults.section("features", FeatureSettings, size=(SIDE, SIDE), layers=[-1], pooling="output")

@@ -53,6 +53,8 @@ def repeat(source: Path, path: Path, times: int) -> Path:
                 for packet in original.demux(given):
                     if packet.pts is not None and packet.dts is not None:
                         shift = turn * (given.duration or 0)
-                        packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
+                        packet.pts = packet.pts + shift
+                        packet.dts = packet.dts + shift
+                        packet.stream = stream
                         container.mux(packet)
     return path

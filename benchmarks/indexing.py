@@ -13,7 +13,8 @@ import numpy as np
 from pipeline_lib.cli.workspace import make_workspace
 from pipeline_lib.video.writing import write_video
 
-TAKES, CAMERAS = 5000, ["aria01", "cam01", "cam02", "cam03", "cam04"]
+TAKES = 5000
+CAMERAS = ["aria01", "cam01", "cam02", "cam03", "cam04"]
 
 
 def build(root: Path, video: Path, *, as_download: bool) -> None:

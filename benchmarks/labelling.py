@@ -20,7 +20,8 @@ SECONDS, RATE, DIM, STEPS = 300, 4, 256, 12
 def write_takes(root: Path, count: int) -> None:
     """Two cameras each. Every other take is labelled, so that both learning and labelling grow."""
     random = np.random.default_rng(0)
-    looks, lines = random.normal(size=(2, STEPS, DIM)), ["take,start,end,label"]
+    looks = random.normal(size=(2, STEPS, DIM))
+    lines = ["take,start,end,label"]
     for take in range(count):
         ends = np.append(np.sort(random.choice(np.arange(1, SECONDS), 19, replace=False)), SECONDS)
         steps = random.integers(STEPS, size=len(ends))

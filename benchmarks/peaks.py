@@ -12,7 +12,8 @@ CROSSVIEW = str(Path(sys.executable).with_name("crossview"))
 
 def peak_bytes(command: list[str], *, with_files: bool = True) -> int:
     """Without `with_files`, pages of mapped files do not count: Linux drops those when it needs the room."""
-    process, peak = psutil.Popen(command), 0
+    process = psutil.Popen(command)
+    peak = 0
     while process.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
             held = [each.memory_info() for each in [process, *process.children(recursive=True)]]

@@ -7,11 +7,11 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from pipeline_lib.datasets.index_files import read_index
-from pipeline_lib.distillation.aligned_text import read_aligned_text
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.evaluation.intervals import over_takes
 from pipeline_lib.storage.schemas import TRUE_VISIBILITY
 from pipeline_lib.storage.tables import read_rows
+from pipeline_lib.tasks.grounding.data import read_aligned_text
 from pipeline_lib.training.corpus import load_corpus
 
 DATA = Path("data")
@@ -23,15 +23,17 @@ if __name__ == "__main__":
     shares = {(row["take"], row["camera"], row["second"]): row["unoccluded_share"] for row in truth}
     seconds = [
         (take, view, step, moment)
-        for take, view, step in corpus.step_sightings()
+        for take, view, step in corpus.visible_steps()
         for moment in corpus.moments_within(take, *corpus.step_span[take, step])
     ]
     share = np.array(
         [shares[corpus.takes[t], corpus.cameras[t][v], m - corpus.first_moment[t]] for t, v, _, m in seconds]
     )
     take, view, step, moment = np.array(seconds).T
-    features, label = corpus.features[corpus.row_of[moment, view]].astype(float), corpus.step_label[take, step]
-    training, ego = np.array([each.split == "train" for each in catalog.takes])[take], corpus.is_ego[take, view]
+    features = corpus.features[corpus.row_of[moment, view]].astype(float)
+    label = corpus.step_label[take, step]
+    training = np.array([each.split == "train" for each in catalog.takes])[take]
+    ego = corpus.is_ego[take, view]
 
     def correct(fitted_on: np.ndarray) -> np.ndarray:
         probe = make_pipeline(StandardScaler(), RidgeClassifier(alpha=100))

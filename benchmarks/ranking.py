@@ -12,11 +12,15 @@ from pipeline_lib.geometry.scene import Scene
 from pipeline_lib.ranking.settings import RankingSettings
 from pipeline_lib.ranking.table import rank_takes
 
-TAKES, VIDEO_HOURS, CAMERAS = 5035, 1286, ["aria01", "cam01", "cam02", "cam03", "cam04"]
+TAKES = 5035
+VIDEO_HOURS = 1286
+CAMERAS = ["aria01", "cam01", "cam02", "cam03", "cam04"]
 
 
 def build() -> tuple[Catalog, dict[str, Scene]]:
-    random, catalog, scenes = np.random.default_rng(0), Catalog(layout=""), {}
+    random = np.random.default_rng(0)
+    catalog = Catalog(layout="")
+    scenes = {}
     shares = random.lognormal(0, 1, TAKES)
     for number, seconds in enumerate(np.ceil(shares / shares.sum() * VIDEO_HOURS * 3600 / len(CAMERAS))):
         name = f"university_cooking_{number:04}"
@@ -31,7 +35,9 @@ def build() -> tuple[Catalog, dict[str, Scene]]:
 if __name__ == "__main__":
     catalog, scenes = build()
     for method in ("paper", "visibility"):
-        settings, started = Defaults().section("ranking", RankingSettings, method=method), time.perf_counter()
+        settings = Defaults().section("ranking", RankingSettings, method=method)
+        started = time.perf_counter()
         rows = len(rank_takes(catalog, scenes, settings)[0])
-        spent, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        spent = time.perf_counter() - started
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(f"{method}: {rows:,} rows in {spent:.1f} s; peak memory {peak:.2f} GiB")

@@ -53,7 +53,8 @@ _VIEWS = {
 
 
 def score_set(name: str, root: Path, out: Path, tasks: list[str], threads: int) -> Rows:
-    workspace, changes = out / name, load_preset("rig")
+    workspace = out / name
+    changes = load_preset("rig")
     if not (workspace / "dvc.yaml").exists():
         make_workspace(workspace, root, "rig")
     overlay(changes, {"dataset": {"root": str(root), **SETS[name]}, "machine": {"store": str(out / "store")}})
@@ -69,10 +70,10 @@ def score_set(name: str, root: Path, out: Path, tasks: list[str], threads: int) 
     commands = [["dvc", "repro", *(f"evaluate@{task}" for task in tasks)]]
     commands += [["benchmarks.real_labelling", name]] * ("labelling" in tasks)
     log.info("Running %s; its log is %s.", name, log_path := out / f"{name}.log")
-    with log_path.open("wb") as file:
+    with log_path.open("wb") as output:
         for command in commands:
             if subprocess.run(
-                [sys.executable, "-m", *command], cwd=workspace, env=environment, stdout=file, stderr=file
+                [sys.executable, "-m", *command], cwd=workspace, env=environment, stdout=output, stderr=output
             ).returncode:
                 raise InputError(log_path, "the run failed", "The end of this file says why.")
     rows = [row for task in tasks for row in read_rows(workspace / f"data/evaluation/{task}/scores.parquet", SCORES)]
@@ -112,7 +113,9 @@ def main() -> None:
     given = parser.parse_args()
     if given.samples is None:
         parser.error("name the folder that holds the data sets, or set CROSSVIEW_SAMPLES")
-    names, tasks, out = given.sets.split(","), given.tasks.split(","), given.out.resolve()
+    names = given.sets.split(",")
+    tasks = given.tasks.split(",")
+    out = given.out.resolve()
     for option, chosen, choices in [("--sets", names, tuple(SETS)), ("--tasks", tasks, TASKS)]:
         for each in chosen:
             require_choice(option, each, choices)

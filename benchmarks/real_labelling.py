@@ -16,16 +16,15 @@ import numpy as np
 
 from benchmarks.real import ALL_SCORES
 from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.datasets.catalog import Catalog, by_take
-from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.catalog import Catalog, by_take, read_index
 from pipeline_lib.datasets.splits import keep_labels
 from pipeline_lib.evaluation.scores import as_subset
-from pipeline_lib.features.motion import MOTION_DIM
-from pipeline_lib.methods.labelling import Take, labels_of
+from pipeline_lib.features.settings import MOTION_DIM
+from pipeline_lib.methods.labelling import TakeFeatures, labels_of
 from pipeline_lib.report.summary import Rows
 from pipeline_lib.storage.tables import to_table, write_table
 from pipeline_lib.tasks.labelling.data import load_takes
-from pipeline_lib.tasks.labelling.evaluation import PREDICTIONS, labelling_scores, measure
+from pipeline_lib.tasks.labelling.evaluate import PREDICTIONS, labelling_scores, measure
 from pipeline_lib.tasks.labelling.model import train_labeller
 from pipeline_lib.tasks.labelling.settings import LabellingSettings
 
@@ -33,7 +32,7 @@ FEATURES = Path("data/features")
 DRAWS = 5
 NEAR_A_CUT_SECONDS = 0.25
 
-Trial = tuple[list[Take], list[Take], list[str], int]
+Trial = tuple[list[TakeFeatures], list[TakeFeatures], list[str], int]
 """Takes to learn from and to score, their step names, and the seed."""
 
 
@@ -54,10 +53,12 @@ def without_cuts(catalog: Catalog, rate: int, *, bridged: bool) -> Iterator[Tria
     """Zeros mark a cut as plainly as its motion did. `bridged` joins the rows on either side by a line instead."""
     steps_of = by_take(catalog.steps)
 
-    def masked(take: Take) -> Take:
-        cuts, views = np.array([step.start_seconds for step in steps_of[take.name][1:]]), []
+    def masked(take: TakeFeatures) -> TakeFeatures:
+        cuts = np.array([step.start_seconds for step in steps_of[take.name][1:]])
+        views = []
         for view in take.views:
-            features, times = np.array(view.features), (np.arange(take.length)[view.rows] + 0.5) / rate
+            features = np.array(view.features)
+            times = (np.arange(take.length)[view.rows] + 0.5) / rate
             near = (np.abs(times[:, None] - cuts) <= NEAR_A_CUT_SECONDS).any(axis=1)
             for column in features.T[-MOTION_DIM:]:
                 column[near] = np.interp(times[near], times[~near], column[~near]) if bridged else 0
@@ -79,7 +80,8 @@ def first_words_left_out(catalog: Catalog) -> Iterator[Trial]:
 
 def scores_of(trials: Iterator[Trial], recipe: dict) -> Rows:
     """All trials' items are pooled, and a take's are resampled together."""
-    settings, items = Defaults(Path("params.yaml")).section("labelling", LabellingSettings), defaultdict(list)
+    settings = Defaults(Path("params.yaml")).section("labelling", LabellingSettings)
+    items = defaultdict(list)
     for (training, reported, steps, seed), name in itertools.product(trials, ("clock", "linear", "supervised")):
         method = train_labeller(name, training, steps, recipe, settings, seed, "auto").method
         for take in reported:
@@ -95,8 +97,10 @@ def scores_of(trials: Iterator[Trial], recipe: dict) -> Rows:
 
 
 if __name__ == "__main__":
-    name, recipe = sys.argv[1], json.loads((FEATURES / "recipe.json").read_bytes())
-    catalog, rate = read_index(Path("data/index"), "takes", "steps"), recipe["rows_per_second"]
+    name = sys.argv[1]
+    recipe = json.loads((FEATURES / "recipe.json").read_bytes())
+    catalog = read_index(Path("data/index"), "takes", "steps")
+    rate = recipe["rows_per_second"]
     studies = (
         {"first words, each left out": first_words_left_out(catalog)}
         if name == "robot_arm"

@@ -7,10 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.peaks import CROSSVIEW, peak_bytes
-from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.subactions.crossfit import fit_crossfit
-from pipeline_lib.subactions.recordings import Recording, Track
-from pipeline_lib.subactions.settings import SubactionSettings
+from pipeline_lib.methods.crossfit.model import fit_crossfit
+from pipeline_lib.methods.segmentation import Recording, Track
 
 VIDEOS, FRAMES, DIM = 1712, 3_600_000, 64
 STEPS = {
@@ -41,10 +39,8 @@ def write_set(root: Path, random: np.random.Generator) -> None:
     for folder in ("features", "groundTruth"):
         (root / folder).mkdir()
     for number, (activity, share) in enumerate(zip(activities, lengths / lengths.sum(), strict=True)):
-        (features, labels), name = (
-            performance(looks[activity], round(share * FRAMES), random),
-            f"P{number}_cam01_{activity}",
-        )
+        (features, labels) = performance(looks[activity], round(share * FRAMES), random)
+        name = f"P{number}_cam01_{activity}"
         np.save(root / "features" / name, features)
         (root / "groundTruth" / name).write_text("".join(f"step{label}\n" for label in labels))
 
@@ -56,9 +52,9 @@ if __name__ == "__main__":
         started = time.perf_counter()
         peak = peak_bytes([CROSSVIEW, "segment", scratch, "--out", f"{scratch}/out"])
         print(f"Breakfast's size, with both controls: {time.perf_counter() - started:.0f} s, peak {peak / 1e9:.1f} GB")
-    settings, looks = Defaults().section("subactions", SubactionSettings).crossfit, random.normal(size=(8, DIM))
+    looks = random.normal(size=(8, DIM))
     for frames in (2_000, 2_000, 20_000, 200_000, 400_000):  # the first pays for imports
         recordings = [Recording(str(n), (Track(performance(looks, frames, random)[0]),)) for n in range(8)]
         started = time.perf_counter()
-        fit_crossfit(recordings, len(looks), settings, 0)
+        fit_crossfit(recordings, len(looks))
         print(f"Eight videos of {frames:,} frames: {time.perf_counter() - started:.1f} s", flush=True)

@@ -14,12 +14,12 @@ import numpy as np
 from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.datasets.benchmarks.segmentation import SegmentationSet
 from pipeline_lib.evaluation.intervals import over_takes
+from pipeline_lib.methods.crossfit.model import estimate_steps
 from pipeline_lib.runtime.progress import log
-from pipeline_lib.subactions.activities import Activity
-from pipeline_lib.subactions.counting import estimate_steps
-from pipeline_lib.subactions.findings import Findings
-from pipeline_lib.subactions.model import SubactionModel
-from pipeline_lib.subactions.settings import SubactionSettings
+from pipeline_lib.tasks.subactions.data import Activity
+from pipeline_lib.tasks.subactions.model import SubactionModel
+from pipeline_lib.tasks.subactions.results import SegmentationResults
+from pipeline_lib.tasks.subactions.settings import SubactionSettings
 
 SEEDS = range(5)
 USUAL = Defaults().section("subactions", SubactionSettings)
@@ -40,7 +40,7 @@ VARIANTS = {
 if __name__ == "__main__":
     log.setLevel(logging.ERROR)
     for root in map(Path, sys.argv[1:]):
-        findings = defaultdict[int, Findings](Findings)
+        findings = defaultdict[int, SegmentationResults](SegmentationResults)
         for activity in map(Activity.of_files, SegmentationSet(root).activities()):
             steps = activity.labelled_steps
             print(f"{activity.name}: {steps} steps; estimated {estimate_steps(activity.recordings, 0)}")

@@ -7,7 +7,7 @@ import functools
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -18,33 +18,35 @@ import torch
 from benchmarks import corpora
 from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.datasets.catalog import View
-from pipeline_lib.distillation.grounding.model import Grounder, GrounderShape
-from pipeline_lib.distillation.grounding.objective import GroundingObjective
-from pipeline_lib.distillation.grounding.settings import GroundingSettings
-from pipeline_lib.distillation.recognition import training as recognition
-from pipeline_lib.distillation.recognition.clips import feature_reader, step_clips
-from pipeline_lib.distillation.recognition.model import Recognizer
-from pipeline_lib.distillation.recognition.pretraining import new_clip_encoder
-from pipeline_lib.distillation.recognition.settings import PretrainingSettings
-from pipeline_lib.distillation.settings import CurriculumSettings
-from pipeline_lib.prism.clips import ClipSet
-from pipeline_lib.prism.model import Prism
-from pipeline_lib.prism.networks import PrismShape
-from pipeline_lib.prism.objective import Learner, PrismObjective
-from pipeline_lib.prism.settings import PrismSettings
+from pipeline_lib.methods.prism import PrismConfig
+from pipeline_lib.methods.segmentation import Recording, Track, standardized
+from pipeline_lib.methods.ude import UdeNetwork
 from pipeline_lib.runtime.devices import choose_device
 from pipeline_lib.storage.shards import open_shard, write_shard
-from pipeline_lib.subactions.frame_models import FrameObjective
-from pipeline_lib.subactions.recordings import Recording, Track, standardized
-from pipeline_lib.subactions.settings import SubactionSettings
-from pipeline_lib.subactions.ude import UdeNetwork
+from pipeline_lib.tasks.grounding.model import Grounder, GroundingConfig
+from pipeline_lib.tasks.grounding.settings import CurriculumSettings, GroundingSettings
+from pipeline_lib.tasks.grounding.train import GroundingObjective
+from pipeline_lib.tasks.prism.data import ClipSet
+from pipeline_lib.tasks.prism.model import Prism
+from pipeline_lib.tasks.prism.settings import PrismSettings
+from pipeline_lib.tasks.prism.train import PrismObjective, PrismWithTarget
+from pipeline_lib.tasks.recognition.data import feature_reader, step_clips
+from pipeline_lib.tasks.recognition.model import Recognizer
+from pipeline_lib.tasks.recognition.pretrain import new_clip_encoder
+from pipeline_lib.tasks.recognition.settings import PretrainingSettings
+from pipeline_lib.tasks.recognition.train import ClassificationObjective
+from pipeline_lib.tasks.subactions.settings import SubactionSettings
+from pipeline_lib.tasks.subactions.train import FrameObjective
 from pipeline_lib.training.corpus import Corpus
-from pipeline_lib.training.graphs import GraphUpdater, can_capture
-from pipeline_lib.training.objective import Step
-from pipeline_lib.training.updating import Updater
+from pipeline_lib.training.objective import TrainingStep
+from pipeline_lib.training.updater import GraphUpdater, Updater, can_capture
 
-DEVICE, TAKES, SECONDS = choose_device("auto"), 4, 300
-WARM_UP, TIMED_SECONDS, MOST_STEPS = 8 if DEVICE.type == "cuda" else 1, 6, 10_000
+DEVICE = choose_device("auto")
+TAKES = 4
+SECONDS = 300
+WARM_UP = 8 if DEVICE.type == "cuda" else 1
+TIMED_SECONDS = 6
+MOST_STEPS = 10_000
 
 
 @dataclass
@@ -78,11 +80,13 @@ def from_files(corpus: Corpus, rows: np.ndarray) -> np.ndarray:
 
 
 def grounding(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> Case:
-    settings, dim = params.section("grounding", GroundingSettings), corpus.features.shape[1]
-    shape = GrounderShape(
+    settings = params.section("grounding", GroundingSettings)
+    dim = corpus.features.shape[1]
+    shape = GroundingConfig(
         video_dim=dim, text_dim=dim, chunk_seconds=64, shared_space=True, known_steps=0, distillation_head="mlp"
     )
-    model, text = Grounder(shape, settings.regression).to(DEVICE), torch.randn(corpora.LABELS, dim).numpy()
+    model = Grounder(shape, "regression", asdict(settings.regression)).to(DEVICE)
+    text = torch.randn(corpora.LABELS, dim).numpy()
     curriculum = params.section("curriculum", CurriculumSettings)
     objective: Any = GroundingObjective(model, corpus, text, settings.windows, settings.regression, curriculum)
     if loading:
@@ -100,7 +104,7 @@ def classifying(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> 
     encoder = new_clip_encoder(corpus, params.section("pretraining", PretrainingSettings))
     model = Recognizer(encoder, list(map(str, range(corpora.LABELS))), {}).to(DEVICE)
     read = feature_reader(corpus) if loading else functools.partial(from_files, corpus)
-    objective = recognition._Classification(model, corpus, *step_clips(corpus, scored_only=False), read)
+    objective = ClassificationObjective(model, corpus, *step_clips(corpus, scored_only=False), read)
     if loading:
         loading.around(objective, "read")
     return model, objective, 128
@@ -108,8 +112,9 @@ def classifying(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> 
 
 def prism(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> Case:
     """Clips of 9 s at four frames a second. The text encoder is left out: its vectors are random."""
-    settings, path = params.section("prism", PrismSettings), corpus.shards[0].with_name("patches.npz")
-    shape = PrismShape(cells=settings.patches.cells, token_dim=1152, text_dim=1024, longest_frames=128)
+    settings = params.section("prism", PrismSettings)
+    path = corpus.shards[0].with_name("patches.npz")
+    shape = PrismConfig(cells=settings.patches.cells, token_dim=1152, text_dim=1024, **asdict(settings.network))
     write_shard(path, np.random.default_rng(0).normal(size=(4 * SECONDS, shape.cells * shape.token_dim)))
     source: Any = SimpleNamespace(frames_per_second=4, keep=lambda views: [path] * len(views))
     source.open = lambda path: open_shard(path).reshape(-1, shape.cells, shape.token_dim)
@@ -120,7 +125,7 @@ def prism(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> Case:
     clips: Any = ClipSet([(view, span) for span in spans], source, settings.clips)
     composer: Any = SimpleNamespace(prepare=lambda pairs: None)
     composer.embed = lambda pairs: (range(len(pairs)), np.random.default_rng(0).random((len(pairs), 1024), np.float32))
-    learner = Learner(Prism(shape, settings.network, {}).to(DEVICE))
+    learner = PrismWithTarget(Prism(shape, {}).to(DEVICE))
     if loading:
         loading.around(clips, "draw", "read")
     else:
@@ -133,14 +138,12 @@ def ude(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> Case:
         def __getitem__(self, rows: np.ndarray) -> np.ndarray:
             return np.stack([np.load(path, mmap_mode="r")[row] for row in rows])
 
-    settings, path = (
-        replace(params.section("subactions", SubactionSettings).ude, dim=1024),
-        corpus.shards[0].with_name("frames.npy"),
-    )
+    settings = replace(params.section("subactions", SubactionSettings).ude, dim=1024)
+    path = corpus.shards[0].with_name("frames.npy")
     np.save(path, standardized(corpus.features[:, :1024]))
-    network = UdeNetwork(1024, 8, settings).to(DEVICE)
+    network = UdeNetwork(1024, 8, **settings.network_options).to(DEVICE)
     objective: Any = FrameObjective(
-        [Recording("0", (Track(corpus.features[:, :1024]),))], network.terms, settings, DEVICE
+        [Recording("0", (Track(corpus.features[:, :1024]),))], network.losses, settings, DEVICE
     )
     if not loading:
         objective._features = RowsOnDisk()
@@ -156,7 +159,7 @@ def measure(build: Callable[[Stopwatch | None], Case], loading: Stopwatch | None
     optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], 1e-5)
 
     def update(number: int) -> torch.Tensor:
-        step = Step(number, MOST_STEPS, batch_size, 0)
+        step = TrainingStep(number, MOST_STEPS, batch_size, 0)
         if loading:
             return updater.update([step], 1e-5)["loss"]
         loss: Any = sum(objective.weights.get(key, 1.0) * term for key, term in objective.losses(step).items())
@@ -167,9 +170,12 @@ def measure(build: Callable[[Stopwatch | None], Case], loading: Stopwatch | None
         return loss.detach().cpu()
 
     first, *_ = (update(number).item() for number in range(WARM_UP))
-    started, count, before = time.perf_counter(), 0, loading.seconds if loading else 0
+    started = time.perf_counter()
+    count = 0
+    before = loading.seconds if loading else 0
     while count < 3 or (time.perf_counter() - started < TIMED_SECONDS and count < 900):
-        last, count = update(WARM_UP + count), count + 1
+        last = update(WARM_UP + count)
+        count = count + 1
     assert np.isfinite(last.item())
     spent = time.perf_counter() - started
     return count * batch_size / spent, first, ((loading.seconds if loading else 0) - before) / spent

@@ -16,13 +16,13 @@ DEMO_TAKES, SECONDS, DIM, STEPS = 48, 80, 4096, 30
 def train(folder: Path, takes: int) -> None:
     from benchmarks.training import Stopwatch, grounding
     from pipeline_lib.api.defaults import Defaults
-    from pipeline_lib.training.objective import Step
-    from pipeline_lib.training.updating import Updater
+    from pipeline_lib.training.objective import TrainingStep
+    from pipeline_lib.training.updater import Updater
 
     model, objective, batch_size = grounding(Defaults(), corpora.read_corpus(folder, takes, SECONDS), Stopwatch())
     updater = Updater(model, objective, 0.01)
     for number in range(STEPS):
-        updater.update([Step(number, STEPS, batch_size, 0)], 1e-4)
+        updater.update([TrainingStep(number, STEPS, batch_size, 0)], 1e-4)
 
 
 if __name__ == "__main__" and sys.argv[1:]:

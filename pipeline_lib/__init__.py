@@ -15,6 +15,7 @@ _HOMES = {
     "label": "api.labelling",
     "segment": "api.segmenting",
     "cut": "api.cutting",
+    "TakeDataset": "api.dataset",
     "InputError": "runtime.errors",
 }
 

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from pipeline_lib.datasets.index_files import read_index
-from pipeline_lib.distillation.alignment import learn_projection, unlearned_projection, write_aligned
-from pipeline_lib.distillation.projection import Projection
-from pipeline_lib.distillation.recognition.pretraining import pretrained_vi_encoder
-from pipeline_lib.distillation.recognition.settings import PretrainingSettings
-from pipeline_lib.distillation.settings import AlignSettings
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.runtime.devices import choose_device
 from pipeline_lib.storage.vectors import TextVectors
+from pipeline_lib.tasks.alignment.model import Projection
+from pipeline_lib.tasks.alignment.settings import AlignSettings
+from pipeline_lib.tasks.alignment.train import learn_projection, unlearned_projection, write_aligned
+from pipeline_lib.tasks.recognition.pretrain import pretrained_vi_encoder
+from pipeline_lib.tasks.recognition.settings import PretrainingSettings
 from pipeline_lib.training.checkpoints import resumable
+from pipeline_lib.training.corpus import load_partition
 from pipeline_lib.training.model_folder import write_curves
 from pipeline_lib.training.outcomes import Curves, NotTrainable
-from pipeline_lib.training.partition import load_partition
 from pipeline_lib.training.settings import TransferSettings
 from pipeline_lib.training.transfer import require_same_inputs
 from stages.context import ALIGNED, DATA, INDEX, Stage, run_stage
@@ -25,7 +25,8 @@ _TEXT = DATA / "text/steps.parquet"
 
 def main(stage: Stage) -> None:
     settings, seed = stage.section("align", AlignSettings), stage.section("seed", int)
-    source, device = stage.section("transfer", TransferSettings).models, choose_device(stage.machine.device)
+    source = stage.section("transfer", TransferSettings).models
+    device = choose_device(stage.machine.device)
     text = TextVectors.read(_TEXT)
     inputs = method_inputs(stage)
     recipes = {"features": inputs.recipe, "text": text.recipe}
@@ -34,7 +35,8 @@ def main(stage: Stage) -> None:
         projection = Projection.load(stage.locate(source) / _FOLDER)
         require_same_inputs(stage.locate(source), projection.recipes, recipes)
     else:
-        data, encoder = load_partition(inputs.shards, read_index(INDEX, "takes", "steps")), None
+        data = load_partition(inputs.shards, read_index(INDEX, "takes", "steps"))
+        encoder = None
         with resumable(stage.store, lambda: stage.key(*LABELS, *inputs.identity, _TEXT)):
             if settings.input == "vi_encoder":
                 encoder = pretrained_vi_encoder(data, stage.section("pretraining", PretrainingSettings), seed, device)

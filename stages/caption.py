@@ -1,6 +1,6 @@
 """A view-invariant and a view-variant caption for every clip."""
 
-from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.language.captions import write_captions
 from pipeline_lib.language.clips import list_clips
 from pipeline_lib.language.settings import CaptionSettings

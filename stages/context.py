@@ -12,7 +12,7 @@ from pipeline_lib.runtime.digests import file_digest, folder_digest
 from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import run_program, summarize_problems
-from pipeline_lib.runtime.sections import load_yaml, parse_section
+from pipeline_lib.runtime.settings import load_yaml, parse_section
 from pipeline_lib.storage.schemas import PROBLEMS
 from pipeline_lib.storage.store import Store, key_of
 from pipeline_lib.storage.tables import write_table
@@ -24,13 +24,16 @@ DATA = Path("data")
 INDEX, FEATURES, ALIGNED, RANKINGS = (DATA / name for name in ("index", "features", "aligned", "rankings"))
 PATCHES, STREAMS, PRISM_MODEL = DATA / "patches", DATA / "prism", DATA / "models/prism/prism"
 CAPTIONS, REPLIES = DATA / "captions/captions.parquet", DATA / "captions/replies.parquet"
+DEMO_CODE = DATA / "simulation/code.json"
 DEMO_ROOT, DEMO_TRUTH = DATA / "simulation/recordings", DATA / "simulation/visibility.parquet"
 
 
 class Stage:
     def __init__(self, name: str) -> None:
-        self.name, self.problems = name, list[Problem]()
-        self._params, self._read = load_yaml(PARAMS), dict[str, Any]()
+        self.name = name
+        self.problems = list[Problem]()
+        self._params = load_yaml(PARAMS)
+        self._read = dict[str, Any]()
         self.writes = True
         """False in a process that leaves the outputs to another."""
 
@@ -39,16 +42,16 @@ class Stage:
 
     @property
     def variant(self) -> str:
-        """`distilled` in `train_grounding@distilled`."""
+        """The model or task that this stage is for: `distilled` in `train_grounding@distilled`."""
         return self.name.partition("@")[2]
 
     def section(self, name: str, kind: type[T]) -> T:
-        """One that the stage's outputs depend on, and that dvc.yaml therefore lists."""
+        """Reads a section of the parameters that the stage's outputs depend on, and that dvc.yaml therefore lists."""
         self._read[name] = self._raw(name)
         return self.untracked(name, kind)
 
     def untracked(self, name: str, kind: type[T]) -> T:
-        """One that changes how the work is done, and none of its outputs."""
+        """Reads a section that changes how the work is done, and none of its outputs."""
         return parse_section(kind, self._raw(name), name, PARAMS)
 
     def _raw(self, name: str) -> Any:
@@ -58,7 +61,7 @@ class Stage:
             raise InputError(PARAMS, f"{name} is missing", "Run `crossview upgrade`.") from error
 
     def key(self, *inputs: Path) -> str:
-        """Of the stage's code, the parameters that it has read so far, and these files and folders."""
+        """A key of the stage's code, the parameters that it has read so far, and these files and folders."""
         paths = [DATA / "code" / f"{self.name.partition('@')[0]}.json", *inputs]
         digests = [folder_digest(path) if path.is_dir() else file_digest(path) for path in paths if path.exists()]
         return key_of(self.name, self._read, digests)
@@ -73,24 +76,30 @@ class Stage:
 
     @property
     def root(self) -> Path:
-        """Only `index` tracks it: the other stages depend on digests, so moving the data re-runs nothing."""
+        """The data set's folder. Only `index` tracks it, so moving the data re-runs nothing."""
         stated = self.untracked("dataset.root", str | None)  # type: ignore[arg-type]
         return DEMO_ROOT if stated is None else self.locate(stated)
 
     def locate(self, path: str) -> Path:
+        """Resolves a path from the parameters against the workspace."""
         return self.workspace / Path(path).expanduser()
 
     def leave_out(self, what: str, reason: str, remedy: str) -> None:
+        """Notes that something is left out, and why."""
         self.problems.append(Problem(problem=f"{what} is left out: {reason}", remedy=remedy))
 
     def limit_failures(self, failed: int, total: int, share: float) -> None:
+        """Fails the stage if more than this share of the views cannot be read."""
         if failed and (failed > share * total or failed == total):
             cause = f"{failed} of {total} views cannot be read: too many for dataset.max_failed_share ({share:g})"
             raise InputError(self.name, cause, "Mend the files listed above, or raise the share.")
 
 
 def run_stage(name: str, work: Callable[[Stage], None]) -> None:
-    """A command-line argument names the variant. Problems are written and shown even if the stage fails."""
+    """Runs a stage as a program.
+
+    A command-line argument names the variant. Problems are written and shown even if the stage fails.
+    """
 
     def run() -> None:
         stage = Stage("@".join([name, *sys.argv[1:2]]))

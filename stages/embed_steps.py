@@ -1,17 +1,16 @@
 """A vector for every step name: the user's own, or the text encoder's."""
 
-from pipeline_lib.datasets.index_files import read_index
-from pipeline_lib.language.settings import TextSettings
-from pipeline_lib.language.text_vectors import embed_texts
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.storage.vectors import TextVectors
 from stages.context import DATA, INDEX, Stage, run_stage
+from stages.text import embed_for_stage
 
 
 def main(stage: Stage) -> None:
     vectors = TextVectors.read(INDEX / "step_text.parquet")
     if not vectors.texts:
         labels = [step.label for step in read_index(INDEX, "steps").steps]
-        vectors = embed_texts(labels, stage.section("text", TextSettings), stage.machine, stage.workspace)
+        vectors = embed_for_stage(stage, labels)
     vectors.write(DATA / "text/steps.parquet")
 
 

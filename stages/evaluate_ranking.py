@@ -1,6 +1,6 @@
 """Scores the ranking rules against the demo's true visibility, or against people's choices."""
 
-from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.evaluation.rankings import evaluate_rankings
 from pipeline_lib.evaluation.settings import EvaluationSettings
 from pipeline_lib.storage.schemas import CHOICES, TRUE_VISIBILITY
@@ -11,10 +11,8 @@ from stages.evaluation import write_results
 
 def main(stage: Stage) -> None:
     choices, truth = (read_table(RANKINGS / "choices.parquet", CHOICES), read_table(DEMO_TRUTH, TRUE_VISIBILITY))
-    catalog, settings = (
-        read_index(INDEX, "takes", "views", "narrations"),
-        stage.section("evaluate", EvaluationSettings),
-    )
+    catalog = read_index(INDEX, "takes", "views", "narrations")
+    settings = stage.section("evaluate", EvaluationSettings)
     write_results(stage, evaluate_rankings(choices, truth, catalog, settings.resamples))
 
 

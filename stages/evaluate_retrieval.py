@@ -1,7 +1,7 @@
 """Scores PRISM beside chance and the frozen backbone: retrieval, probes, skill, phases and UNSCENE's measures."""
 
-from pipeline_lib.datasets.index_files import read_index
-from pipeline_lib.evaluation.results import Results
+from pipeline_lib.datasets.catalog import read_index
+from pipeline_lib.evaluation.scores import Results
 from pipeline_lib.evaluation.settings import EvaluationSettings
 from pipeline_lib.features.settings import PatchSettings
 from pipeline_lib.storage import schemas
@@ -9,16 +9,16 @@ from pipeline_lib.storage.tables import read_rows
 from pipeline_lib.storage.vectors import TextVectors
 from stages.context import CAPTIONS, DATA, FEATURES, INDEX, PRISM_MODEL, STREAMS, Stage, run_stage
 from stages.evaluation import trained_models, write_results
-from stages.inputs import token_source
+from stages.tokens import token_source
 
 
 def evaluate(stage: Stage) -> Results:
-    from pipeline_lib.prism.evaluation.suite import Suite
-    from pipeline_lib.prism.model import Prism
     from pipeline_lib.runtime.devices import choose_device
+    from pipeline_lib.tasks.prism.evaluate.suite import PrismEvaluation
+    from pipeline_lib.tasks.prism.model import Prism
 
     catalog = read_index(INDEX, "takes", "views", "steps", "narrations")
-    return Suite(
+    return PrismEvaluation(
         model=Prism.load(PRISM_MODEL).to(choose_device(stage.machine.device)),
         catalog=catalog,
         tokens=token_source(stage, catalog, stage.section("prism.patches", PatchSettings)),

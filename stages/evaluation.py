@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline_lib.evaluation.results import Results
+from pipeline_lib.evaluation.scores import Results
 from pipeline_lib.evaluation.verdicts import write_verdicts
 from pipeline_lib.storage.files import mark_left_out
 from pipeline_lib.storage.schemas import SCORES
@@ -13,10 +13,12 @@ from stages.context import DATA, Stage
 
 
 def trained_models(task: str) -> dict[str, Path]:
+    """The folders of a task's models that were trained, by name."""
     return {folder.name: folder for folder in sorted((DATA / "models" / task).iterdir()) if holds_model(folder)}
 
 
 def write_results(stage: Stage, results: Results) -> None:
+    """Writes a task's items, scores and verdicts."""
     if not any(name.startswith("predictions/") for name in results.tables):
         mark_left_out(DATA / "predictions" / stage.variant, "nothing could be scored")
     for name, table in results.tables.items():

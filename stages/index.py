@@ -1,17 +1,20 @@
 """Lists the data set. It always runs, so that DVC hashes these small tables and never the videos."""
 
+import json
+
+from pipeline_lib.datasets.catalog import write_index
 from pipeline_lib.datasets.feature_files import load_step_text
-from pipeline_lib.datasets.index_files import write_index
 from pipeline_lib.datasets.indexing import index_dataset
 from pipeline_lib.features.sharing import refill_shards
 from pipeline_lib.language.captions import refill_replies
 from pipeline_lib.runtime.digests import folder_digest, quick_digest
-from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.progress import counted, log
 from pipeline_lib.storage.files import write_json
 from pipeline_lib.storage.vectors import TextVectors
-from stages.context import DATA, FEATURES, INDEX, PATCHES, REPLIES, Stage, run_stage
-from stages.fingerprints import FINGERPRINTED, fingerprint
+from pipeline_lib.training.transfer import has_plain_text_encoder
+from stages.context import DATA, DEMO_CODE, DEMO_ROOT, FEATURES, INDEX, PATCHES, REPLIES, Stage, run_stage
+from stages.fingerprints import FINGERPRINTED, fingerprint, simulator_fingerprint
 from stages.params import check_params
 
 
@@ -34,7 +37,8 @@ def main(stage: Stage) -> None:
     ]
     log.info("%s layout: %s, %.1f video hours.", catalog.layout, ", ".join(counts), hours)
 
-    supplied, labels = params.dataset.features.step_text, {step.label for step in catalog.steps}
+    supplied = params.dataset.features.step_text
+    labels = {step.label for step in catalog.steps}
     (load_step_text(stage.root / supplied, labels) if supplied else TextVectors.empty()).write(
         INDEX / "step_text.parquet"
     )
@@ -43,16 +47,25 @@ def main(stage: Stage) -> None:
         raise InputError(
             "transfer.models", f"{source} is not the data/models folder of another workspace", "Correct it."
         )
-    write_json(INDEX / "transfer.json", {"models": source and folder_digest(source)})
+    write_json(
+        INDEX / "transfer.json",
+        {
+            "models": source and folder_digest(source),
+            "plain_text_encoder": bool(source and has_plain_text_encoder(source)),
+        },
+    )
     for name in FINGERPRINTED:
         folders = [folder for folder in map(stage.locate, params.frozen_models(name)) if folder.is_dir()]
         local = {"local models": [folder_digest(folder, quick_digest) for folder in folders]} if folders else {}
         write_json(DATA / "code" / f"{name}.json", fingerprint(name) | local)
+    if stage.root == DEMO_ROOT and DEMO_CODE.exists() and json.loads(DEMO_CODE.read_bytes()) != simulator_fingerprint():
+        problem = "the simulator's code has changed since it made these recordings"
+        stage.problems.append(Problem(problem=problem, remedy="Run `dvc repro --force --single-item simulate`."))
     _refill_store(stage)
 
 
 def _refill_store(stage: Stage) -> None:
-    """After `dvc pull`. It must be done here: DVC deletes a stage's outputs before it runs."""
+    """Gives the store what `dvc pull` brought. It must be done here: DVC deletes a stage's outputs before it runs."""
     link = stage.machine.link_outputs
     shards = sum(refill_shards(stage.store, out.name, out, link=link) for out in (FEATURES, PATCHES))
     if shards + (replies := refill_replies(stage.store, REPLIES)):

@@ -1,6 +1,6 @@
 """Gives steps to the takes that have none, with the `supervised` labelling model."""
 
-from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.report.step_tables import write_step_tables
 from pipeline_lib.runtime.progress import counted, log
 from pipeline_lib.training.model_folder import holds_model
@@ -10,7 +10,8 @@ _MODEL, _OUT = DATA / "models/labelling/supervised", DATA / "labels"
 
 
 def main(stage: Stage) -> None:
-    catalog, found = read_index(INDEX, "takes", "views", "steps"), []
+    catalog = read_index(INDEX, "takes", "views", "steps")
+    found = []
     unlabelled = {take.take for take in catalog.takes} - {step.take for step in catalog.steps}
     if unlabelled and holds_model(_MODEL):
         from pipeline_lib.tasks.labelling.data import load_takes

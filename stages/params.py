@@ -3,22 +3,21 @@
 from dataclasses import dataclass
 
 from pipeline_lib.datasets.settings import DatasetSettings, PoseSettings
-from pipeline_lib.distillation.grounding.settings import GroundingSettings, GroundingSwitches
-from pipeline_lib.distillation.recognition.settings import PretrainingSettings, RecognitionSettings, RecognitionSwitches
-from pipeline_lib.distillation.settings import AlignSettings, CurriculumSettings
 from pipeline_lib.evaluation.settings import EvaluationSettings
 from pipeline_lib.features.settings import FeatureSettings
 from pipeline_lib.language.settings import CaptionSettings, TextSettings
-from pipeline_lib.prism.settings import PrismSettings, PrismSwitches
 from pipeline_lib.ranking.settings import RankingSettings
-from pipeline_lib.runtime.bounds import bounded
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.machine import MachineSettings
-from pipeline_lib.runtime.sections import load_yaml, parse_section
+from pipeline_lib.runtime.settings import bounded, load_yaml, parse_section
 from pipeline_lib.simulation.settings import SimulationSettings
 from pipeline_lib.storage.tables import refuse_newer
-from pipeline_lib.subactions.settings import SubactionSettings, SubactionSwitches
+from pipeline_lib.tasks.alignment.settings import AlignSettings
+from pipeline_lib.tasks.grounding.settings import CurriculumSettings, GroundingSettings, GroundingSwitches
 from pipeline_lib.tasks.labelling.settings import LabellingSettings, LabellingSwitches
+from pipeline_lib.tasks.prism.settings import PrismSettings, PrismSwitches
+from pipeline_lib.tasks.recognition.settings import PretrainingSettings, RecognitionSettings, RecognitionSwitches
+from pipeline_lib.tasks.subactions.settings import SubactionSettings, SubactionSwitches
 from pipeline_lib.training.settings import Input, TransferSettings
 from stages.context import PARAMS
 
@@ -78,6 +77,7 @@ class Params:
 
 
 def check_params() -> Params:
+    """Reads all of params.yaml, and refuses a wrong value or another version."""
     raw = load_yaml(PARAMS)
     if isinstance(raw.get("format_version"), int):
         refuse_newer(PARAMS, raw["format_version"], VERSION)

@@ -1,19 +1,20 @@
 """PRISM's patch tokens as an output, so that `dvc push` carries them and a colleague need not make them again."""
 
-from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.features.settings import PatchSettings
 from pipeline_lib.features.sharing import share_patches
 from pipeline_lib.storage.files import mark_left_out
 from stages.context import INDEX, PATCHES, Stage, run_stage
-from stages.inputs import token_source
+from stages.tokens import token_source
 
 
 def main(stage: Stage) -> None:
     if not (stage.section("share_patches", bool) and stage.section("models.prism.prism", bool)):
         return mark_left_out(PATCHES, "share_patches or models.prism.prism is false")
-    catalog, settings = read_index(INDEX, "takes", "views"), stage.section("prism.patches", PatchSettings)
+    catalog = read_index(INDEX, "takes", "views")
+    settings = stage.section("prism.patches", PatchSettings)
     tokens = token_source(stage, catalog, settings)
-    if not tokens.shelf.gives_patches:
+    if not tokens.cache.gives_patches:
         return mark_left_out(PATCHES, "these features have no grid of patches, so PRISM reads them as they are")
     kept = {take.take for take in catalog.takes if settings.keeps(take.split)}
     return share_patches(tokens, [view for view in catalog.views if view.take in kept], PATCHES)

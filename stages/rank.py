@@ -1,19 +1,19 @@
 """The ranking that training uses, the one that evaluation uses, and each rule's choices for scoring."""
 
-from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.datasets.scenes import load_scenes
 from pipeline_lib.datasets.settings import PoseSettings
-from pipeline_lib.ranking.choices import best_exo_choices
 from pipeline_lib.ranking.settings import EVALUATION, RankingSettings
 from pipeline_lib.ranking.supplied import read_supplied
-from pipeline_lib.ranking.table import rank_takes
+from pipeline_lib.ranking.table import best_exo_choices, rank_takes
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.tables import write_table
 from stages.context import INDEX, RANKINGS, Stage, run_stage
 
 
 def main(stage: Stage) -> None:
-    catalog, settings = (read_index(INDEX, "takes", "views", "pose_files"), stage.section("ranking", RankingSettings))
+    catalog = read_index(INDEX, "takes", "views", "pose_files")
+    settings = stage.section("ranking", RankingSettings)
     scenes = load_scenes(stage.root, catalog, stage.section("poses", PoseSettings), stage.machine, stage.store)
     scenes.refuse_errors()
     supplied, of_table = read_supplied(stage.root, catalog)

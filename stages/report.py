@@ -1,12 +1,12 @@
 """Merges the scores and the problems of all stages, and writes the page."""
 
-from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.datasets.settings import PoseSettings
 from pipeline_lib.evaluation.verdicts import read_verdicts
 from pipeline_lib.report import summary
-from pipeline_lib.report.merging import ALL_PROBLEMS, merge_problems, merge_scores
 from pipeline_lib.report.page.sources import Sources
 from pipeline_lib.report.page.writing import render_page
+from pipeline_lib.report.summary import ALL_PROBLEMS, merge_problems, merge_scores
 from pipeline_lib.runtime.progress import counted, log, run_program
 from pipeline_lib.storage.files import write_json, write_text
 from pipeline_lib.storage.schemas import SCORES
@@ -18,7 +18,8 @@ _RESULTS, _PAGE = DATA / "results", DATA / "report/index.html"
 
 def main(stage: Stage) -> None:
     scores, measures = (merge_scores(DATA / "evaluation", name) for name in ("scores", "measures"))
-    problems, catalog = merge_problems(DATA / "problems"), read_index(INDEX, "takes", "views", "steps", "pose_files")
+    problems = merge_problems(DATA / "problems")
+    catalog = read_index(INDEX, "takes", "views", "steps", "pose_files")
     write_table(_RESULTS / "scores.parquet", scores, SCORES)
     write_table(_RESULTS / "measures.parquet", measures, SCORES)
     write_json(_RESULTS / "metrics.json", summary.headline_metrics(scores))

@@ -1,35 +1,34 @@
-"""Trains one grounding model: `plain`, `distilled`, `dense` or `dense_distilled`."""
+"""Trains one grounding model, such as `plain`, `distilled` or `dense`."""
 
 import shutil
 from pathlib import Path
+from typing import get_type_hints
 
-from pipeline_lib.datasets.index_files import read_index
-from pipeline_lib.distillation.grounding.settings import DenseSettings, RegressionSettings, WindowSettings
-from pipeline_lib.distillation.settings import CurriculumSettings
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.tables import read_table
+from pipeline_lib.tasks.grounding.settings import MODELS, CurriculumSettings, GroundingSettings, WindowSettings
 from stages.context import ALIGNED, DATA, INDEX, Stage, run_stage
 from stages.inputs import LABELS, TRAINING_RANKING
-from stages.training import Job, Trained, train_or_leave_out
+from stages.training import TrainedModel, TrainingJob, train_or_leave_out
 
 _PROJECTION = DATA / "models/align/projection"
 
 
-def train(stage: Stage, job: Job) -> Trained:
-    from pipeline_lib.distillation.grounding.training import GroundingRun
+def train(stage: Stage, job: TrainingJob) -> TrainedModel:
     from pipeline_lib.runtime.devices import choose_device
-    from pipeline_lib.training.partition import load_partition
+    from pipeline_lib.tasks.grounding.train import GroundingRun
+    from pipeline_lib.training.corpus import load_partition
 
-    distils = stage.variant.endswith("distilled")
+    network, distils = MODELS[stage.variant]
     rankings = read_table(TRAINING_RANKING, schemas.RANKINGS) if distils else None
     run = GroundingRun(
         name=stage.variant,
         aligned=ALIGNED,
         data=load_partition(ALIGNED, read_index(INDEX, "takes", "steps"), rankings),
         windows=stage.section("grounding.windows", WindowSettings),
-        network=stage.section("grounding.dense", DenseSettings)
-        if stage.variant.startswith("dense")
-        else stage.section("grounding.regression", RegressionSettings),
+        network_name=network,
+        network=stage.section(f"grounding.{network}", get_type_hints(GroundingSettings)[network]),
         curriculum=stage.section("curriculum", CurriculumSettings) if distils else None,
         seed=stage.section("seed", int),
     )
@@ -39,11 +38,11 @@ def train(stage: Stage, job: Job) -> Trained:
         model.save(folder)
         shutil.copytree(_PROJECTION, folder / "align", dirs_exist_ok=True, copy_function=shutil.copyfile)
 
-    return Trained(save, run.train(model) if job.updates else [])
+    return TrainedModel(save, run.train(model) if job.updates else [])
 
 
 def main(stage: Stage) -> None:
-    ranking = [TRAINING_RANKING] * stage.variant.endswith("distilled")
+    ranking = [TRAINING_RANKING] * MODELS[stage.variant].distils
     inputs = [*LABELS, ALIGNED / "index.parquet", ALIGNED / "steps.parquet", _PROJECTION, *ranking]
     train_or_leave_out(stage, "grounding", train, inputs)
 

@@ -3,34 +3,39 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.language.settings import TextSettings
-from pipeline_lib.prism.settings import PrismSettings
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.files import mark_left_out
 from pipeline_lib.storage.tables import read_rows
-from pipeline_lib.storage.vectors import TextVectors
+from pipeline_lib.storage.vectors import LIBRARY, TextVectors
+from pipeline_lib.tasks.prism.settings import PrismSettings
 from stages.context import CAPTIONS, DATA, FEATURES, INDEX, STREAMS, Stage, run_stage
-from stages.inputs import MethodInputs, token_source
-from stages.training import Job, Trained, train_or_leave_out
+from stages.inputs import MethodInputs
+from stages.tokens import token_source
+from stages.training import TrainedModel, TrainingJob, train_or_leave_out
 
 _TEXT = DATA / "text/captions.parquet"
 
 
-def train(stage: Stage, job: Job) -> Trained:
+def train(stage: Stage, job: TrainingJob) -> TrainedModel:
     from pipeline_lib.language.composing import Composer
-    from pipeline_lib.prism.streams import write_streams
-    from pipeline_lib.prism.training import PrismRun
     from pipeline_lib.runtime.devices import choose_device
+    from pipeline_lib.tasks.prism.train import PrismRun, write_streams
 
-    catalog, settings = read_index(INDEX, "takes", "views"), stage.section("prism", PrismSettings)
-    machine, text = replace(stage.machine, device=job.device), stage.section("text", TextSettings)
+    catalog = read_index(INDEX, "takes", "views")
+    settings = stage.section("prism", PrismSettings)
+    machine = replace(stage.machine, device=job.device)
+    text = stage.section("text", TextSettings)
+    vectors = TextVectors.read(_TEXT)
     run = PrismRun(
         catalog=catalog,
         captions=read_rows(CAPTIONS, schemas.CAPTIONS),
-        text=TextVectors.read(_TEXT),
+        text=vectors,
         tokens=replace(token_source(stage, catalog, settings.patches), machine=machine),
-        composer=Composer(settings.composer, text, machine, stage.store, stage.workspace),
+        composer=Composer(
+            settings.composer, text, machine, stage.store, stage.workspace, plain=LIBRARY not in vectors.recipe
+        ),
         settings=settings,
         seed=stage.section("seed", int),
     )
@@ -42,7 +47,7 @@ def train(stage: Stage, job: Job) -> Trained:
         model.save(folder)
         write_streams(model, folder, catalog.views, run.tokens, STREAMS)
 
-    return Trained(save, curves)
+    return TrainedModel(save, curves)
 
 
 def main(stage: Stage) -> None:

@@ -3,27 +3,25 @@
 It takes the features from before `align`, so that pre-training sees no label, not even at second hand.
 """
 
-from pipeline_lib.datasets.index_files import read_index
-from pipeline_lib.distillation.recognition.settings import PretrainingSettings, RecognitionSettings
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.tables import read_table
+from pipeline_lib.tasks.recognition.settings import PretrainingSettings, RecognitionSettings
 from pipeline_lib.training.outcomes import Curves
 from stages.context import INDEX, Stage, run_stage
 from stages.inputs import LABELS, TRAINING_RANKING, method_inputs
-from stages.training import Job, Trained, train_or_leave_out
+from stages.training import TrainedModel, TrainingJob, train_or_leave_out
 
 
-def train(stage: Stage, job: Job) -> Trained:
-    from pipeline_lib.distillation.recognition.pixels import PixelSource
-    from pipeline_lib.distillation.recognition.training import RecognitionRun
+def train(stage: Stage, job: TrainingJob) -> TrainedModel:
     from pipeline_lib.runtime.devices import choose_device
-    from pipeline_lib.training.partition import load_partition
+    from pipeline_lib.tasks.recognition.pixels import PixelSource
+    from pipeline_lib.tasks.recognition.train import RecognitionRun
+    from pipeline_lib.training.corpus import load_partition
 
-    catalog, settings = (
-        read_index(INDEX, "takes", "views", "steps", "classes"),
-        stage.section("recognition", RecognitionSettings),
-    )
+    catalog = read_index(INDEX, "takes", "views", "steps", "classes")
+    settings = stage.section("recognition", RecognitionSettings)
     rankings = read_table(TRAINING_RANKING, schemas.RANKINGS) if stage.variant == "ranked" else None
     inputs = method_inputs(stage)
     run = RecognitionRun(
@@ -35,7 +33,8 @@ def train(stage: Stage, job: Job) -> Trained:
         settings=settings,
         seed=stage.section("seed", int),
     )
-    device, curves = choose_device(job.device), Curves()
+    device = choose_device(job.device)
+    curves = Curves()
     if job.source:
         model = run.load_model(job.source, for_these_classes=job.updates).to(device)
     else:
@@ -46,7 +45,7 @@ def train(stage: Stage, job: Job) -> Trained:
             curves = run.pretrain(model, "ranked" if stage.variant == "ranked" else "vi_encoder", pretraining)
     if job.updates:
         curves += [row | {"epoch": len(curves) + row["epoch"]} for row in run.fine_tune(model)]
-    return Trained(inputs.bundling(model.save), curves)
+    return TrainedModel(inputs.bundling(model.save), curves)
 
 
 def main(stage: Stage) -> None:

@@ -2,38 +2,42 @@
 
 from typing import Any
 
-from pipeline_lib.datasets.index_files import read_index
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.tables import read_table
-from pipeline_lib.subactions.settings import METHODS, StepCount
+from pipeline_lib.tasks.subactions.settings import METHODS, StepCount
 from pipeline_lib.training.outcomes import NotTrainable, mean_curves
 from pipeline_lib.training.transfer import require_same_inputs
 from stages.context import INDEX, Stage, run_stage
 from stages.inputs import LABELS, TRAINING_RANKING, method_inputs
-from stages.training import Job, Trained, train_or_leave_out
+from stages.training import TrainedModel, TrainingJob, train_or_leave_out
 
 
-def train(stage: Stage, job: Job) -> Trained:
-    from pipeline_lib.subactions.activities import activities_of
-    from pipeline_lib.subactions.model import SubactionModel, count_steps
+def train(stage: Stage, job: TrainingJob) -> TrainedModel:
+    from pipeline_lib.tasks.subactions.data import activities_of
+    from pipeline_lib.tasks.subactions.model import SubactionModel, count_steps
 
-    inputs, (section, kind) = method_inputs(stage), METHODS[stage.variant]
+    inputs = method_inputs(stage)
+    (section, kind) = METHODS[stage.variant]
     if job.source and not job.updates:
         model = SubactionModel.load(job.source)
         require_same_inputs(job.source, model.recipes, {"features": inputs.recipe})
-        return Trained(inputs.bundling(model.save), [])
+        return TrainedModel(inputs.bundling(model.save), [])
     settings: Any = stage.section(f"subactions.{section}", kind)
     wanted: StepCount = stage.section("subactions.steps", StepCount)  # type: ignore[arg-type]
-    catalog, seed, fuses = read_index(INDEX, "takes", "steps"), stage.section("seed", int), stage.variant == "crossfit"
+    catalog = read_index(INDEX, "takes", "steps")
+    seed = stage.section("seed", int)
+    fuses = stage.variant == "crossfit"
     weighing = (read_table(TRAINING_RANKING, schemas.RANKINGS), settings.view_decay) if fuses else ()
-    model, takes = SubactionModel(stage.variant, settings, {"features": inputs.recipe}), catalog.takes
+    model = SubactionModel(stage.variant, settings, {"features": inputs.recipe})
+    takes = catalog.takes
     curves = [
         model.fit(activity, count_steps(activity, wanted, seed), seed, job.device)[1]
         for activity in activities_of(inputs.shards, [t for t in takes if t.split == "train"], catalog, *weighing)
     ]
     if not curves:
         raise NotTrainable("there is no training take", "Give a take the split train, or use `crossview segment`.")
-    return Trained(inputs.bundling(model.save), mean_curves(curves))
+    return TrainedModel(inputs.bundling(model.save), mean_curves(curves))
 
 
 def main(stage: Stage) -> None:

@@ -16,7 +16,9 @@ from stages.context import DATA, INDEX, Stage
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
+    """What a stage is to do with its model: where to start from, and whether to train at all."""
+
     source: Path | None
     """The model to start from."""
 
@@ -25,21 +27,31 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedModel:
     save: Callable[[Path], None]
     curves: Curves
 
 
 def train_or_leave_out(
-    stage: Stage, task: str, train: Callable[[Stage, Job], Trained], inputs: Sequence[Path], *, spreads: bool = True
+    stage: Stage,
+    task: str,
+    train: Callable[[Stage, TrainingJob], TrainedModel],
+    inputs: Sequence[Path],
+    *,
+    spreads: bool = True,
 ) -> None:
-    """`inputs` are the files that a checkpoint rests on. With `spreads`, several processes may share the work."""
+    """Trains and saves the stage's model, or says why it is left out.
+
+    `inputs` are the files that a checkpoint rests on. With `spreads`, several processes may share the work.
+    """
     name = stage.variant or task
-    folder, curves, is_on = DATA / "models" / task / name, Curves(), stage.section(f"models.{task}.{name}", bool)
-    if is_on and spreads and launching.rank() is None and launching.process_count(stage.machine) > 1:
+    folder = DATA / "models" / task / name
+    curves = Curves()
+    is_on = stage.section(f"models.{task}.{name}", bool)
+    if is_on and spreads and launching.local_rank() is None and launching.process_count(stage.machine) > 1:
         stage.writes = False
         return launching.launch(f"stages.train_{task}", [stage.variant] * bool(stage.variant), stage.machine)
-    if launching.rank():
+    if launching.local_rank():
         stage.writes = False
         log.setLevel(logging.ERROR)
     transfer = stage.section("transfer", TransferSettings)
@@ -52,7 +64,7 @@ def train_or_leave_out(
         else:
             with resumable(stage.store, lambda: stage.key(INDEX / "transfer.json", *inputs)):
                 with launching.joined(stage.machine) as device:
-                    trained = train(stage, Job(source, source is None or transfer.fine_tune, device))
+                    trained = train(stage, TrainingJob(source, source is None or transfer.fine_tune, device))
                 if stage.writes:
                     trained.save(folder)
                 curves = trained.curves

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from pipeline_lib.report.merging import merge_problems
+from pipeline_lib.report.summary import merge_problems
 from pipeline_lib.runtime.progress import log
 from pipeline_lib.storage.store import Store
 from stages.context import Stage, run_stage

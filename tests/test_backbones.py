@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from pipeline_lib.features.extraction import Extractor, Order
+from pipeline_lib.features.extractor import Extractor, VideoJob
 from pipeline_lib.features.settings import PatchSettings
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import locate_model
@@ -34,7 +34,7 @@ def extractor(folder, **changes):
 
 
 def extract(folder, video, **changes):
-    [(_, outcome)] = extractor(folder, **changes).extract([Order(video)])
+    [(_, outcome)] = extractor(folder, **changes).extract([VideoJob(video)])
     outcome.shard.save(video.with_suffix(".npz"))
     return np.array(open_shard(video.with_suffix(".npz")), np.float32)
 
@@ -89,7 +89,7 @@ def test_the_same_pass_gives_patch_tokens_without_class_tokens(tiny, video, name
         layer.shape[2] for layer in own.encode([np.zeros((1, *own.framing.size[::-1], 3), np.uint8)]).patches
     }
     assert positions > 1 and round(positions**0.5) ** 2 == positions
-    [(_, outcome)] = own.extract([Order(video, PatchSettings(grid=(2, 2), foreground=False, keep="all"))])
+    [(_, outcome)] = own.extract([VideoJob(video, PatchSettings(grid=(2, 2), foreground=False, keep="all"))])
     outcome.patches.save(video.with_suffix(".npz"))
     assert open_shard(video.with_suffix(".npz")).shape == (3, 4 * own.patch_channels)
 

@@ -9,7 +9,7 @@ import pytest
 
 from pipeline_lib.api.embedding import output_names
 from pipeline_lib.cli.app import app
-from pipeline_lib.runtime.sections import load_yaml
+from pipeline_lib.runtime.settings import load_yaml
 from tests.builders.download import Download
 from tests.builders.videos import write_numbered
 

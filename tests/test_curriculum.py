@@ -2,10 +2,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
-from pipeline_lib.distillation.curriculum import Phase, negative_ranks, phase_at, phase_lengths, positive_ranks
-from pipeline_lib.distillation.grounding.targets import TargetChooser
-from pipeline_lib.distillation.grounding.windows import even_windows
+from pipeline_lib.methods.curriculum import (
+    Phase,
+    distillation_loss,
+    negative_ranks,
+    phase_at,
+    phase_lengths,
+    positive_ranks,
+)
+from pipeline_lib.tasks.grounding.data import TargetChooser
+from pipeline_lib.tasks.grounding.windows import even_windows
 from tests.builders.corpus import tagged_corpus
 from tests.builders.settings import params
 
@@ -16,7 +24,7 @@ FIVE = np.arange(5)
 def positives(phase, last=False, ranks=FIVE, ranked=5, has_ego=True, **changes):
     ranks = np.array(ranks)
     counts, egos = np.full(ranks.shape, ranked), np.full(ranks.shape, has_ego)
-    return positive_ranks(ranks, counts, egos, Phase(phase, last), replace(PAPER, **changes)).tolist()
+    return positive_ranks(ranks, counts, egos, Phase(phase, last), **changes).tolist()
 
 
 def test_the_papers_schedule():
@@ -67,13 +75,8 @@ def test_the_authors_rule_stops_at_the_best_exo():
     assert positives(4, last=True, stop_at="best_exo") == [1, 0, 1, 1, 1]
 
 
-def test_without_a_curriculum_the_target_is_the_best_exo():
-    assert positives(1, enabled=False) == positives(4, last=True, enabled=False) == [1, 0, 1, 1, 1]
-
-
 def test_without_an_ego_the_best_view_has_no_teacher():
     assert positives(1, ranks=range(3), ranked=3, has_ego=False) == [-1, 0, 1]
-    assert positives(1, ranks=range(3), ranked=3, has_ego=False, enabled=False) == [-1, 0, 0]
 
 
 def test_unranked_and_lone_views():
@@ -85,15 +88,9 @@ def test_unranked_and_lone_views():
 
 def test_the_worst_view_is_the_negative_unless_it_is_the_source_or_the_positive():
     positive, ranked = np.array(positives(1)), np.full(5, 5)
-    assert negative_ranks(FIVE, positive, ranked, PAPER).tolist() == [4, 4, 4, 4, -1]
-    assert negative_ranks(FIVE, positive, ranked, replace(PAPER, worst_source="second_worst")).tolist() == [
-        4,
-        4,
-        4,
-        4,
-        3,
-    ]
-    assert negative_ranks(np.array([0, 1]), np.array([1, 0]), np.array([2, 2]), PAPER).tolist() == [-1, -1]
+    assert negative_ranks(FIVE, positive, ranked).tolist() == [4, 4, 4, 4, -1]
+    assert negative_ranks(FIVE, positive, ranked, "second_worst").tolist() == [4, 4, 4, 4, 3]
+    assert negative_ranks(np.array([0, 1]), np.array([1, 0]), np.array([2, 2])).tolist() == [-1, -1]
 
 
 def targets(corpus, view, text=None, seed=0, **changes):
@@ -135,3 +132,28 @@ def test_a_repeat_of_a_step_is_not_its_negative(tmp_path):
     corpus = tagged_corpus(tmp_path, ["ego", "a"], 5, [(0, 2, "x"), (3, 5, "x")])
     assert targets(corpus, 1)[0][2] is None
     assert targets(corpus, 1, lone_step="outside")[0][2] == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("cameras", "expected"), [(["ego", "a", "b", "c"], [1, 0, 1, 1]), (["a", "b", "c"], [None, 0, 0])]
+)
+def test_without_a_curriculum_the_target_is_the_best_exo(tmp_path, cameras, expected):
+    corpus = tagged_corpus(tmp_path, cameras, 2, [(0, 2, "x")])
+    found = [targets(corpus, view, enabled=False)[0][0] for view in range(len(cameras))]
+    assert [each and each[0] for each in found] == expected
+
+
+def test_the_loss_for_a_loop_of_ones_own_equals_a_loop_over_views():
+    learned, frozen, other = torch.randn(3, 1, 2, 4, 5, generator=torch.Generator().manual_seed(0))
+    ranks, is_ego = torch.tensor([[[2, 0, 1, 3], [1, 0, 2, -1]]]), torch.tensor([[False, True, False, False]])
+    # For each row, (source, positive, view negative). The last view has stopped recording at the second row.
+    by_hand = [[(0, 2, 3), (1, 2, 3), (2, 1, 3), (3, 0, None)], [(0, 1, 2), (1, 0, 2), (2, 0, None)]]
+    terms = []
+    for row, triples in enumerate(by_hand):
+        for source, *views in triples:
+            targets = torch.stack(
+                [*(frozen[0, row, view] for view in views if view is not None), other[0, row, source]]
+            )
+            terms.append(-(torch.cosine_similarity(learned[0, row, source], targets, dim=-1) / 0.1).log_softmax(0)[0])
+    loss = distillation_loss(learned, frozen, ranks, is_ego, ranks >= 0, Phase(1, False), time_negatives=other)
+    torch.testing.assert_close(loss, torch.stack(terms).mean())

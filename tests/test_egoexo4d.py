@@ -8,8 +8,8 @@ import torch
 from pipeline_lib.datasets.egoexo4d import aria
 from pipeline_lib.datasets.egoexo4d.scene import read_take_scene
 from pipeline_lib.evaluation.rankings import evaluate_rankings
-from pipeline_lib.features.collection import collect_features, shelf_for
-from pipeline_lib.ranking.choices import best_exo_choices
+from pipeline_lib.features.extract import collect_features, open_cache
+from pipeline_lib.ranking.table import best_exo_choices
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.schemas import TRUE_VISIBILITY
 from pipeline_lib.storage.shards import open_shard
@@ -269,7 +269,7 @@ def test_official_features_need_no_video_and_land_on_the_right_second(tmp_path, 
             torch.tensor(times)[:, None].repeat(1, 3).half(), tmp_path / "features" / kind / f"uid-take_{name}.pt"
         )
     views = read(tmp_path).catalog.views
-    collect_features(shelf_for(tmp_path, views, params().features, store, tmp_path), views, tmp_path / "out", MACHINE)
+    collect_features(open_cache(tmp_path, views, params().features, store, tmp_path), views, tmp_path / "out", MACHINE)
     for camera in ("aria03", "cam01"):
         assert open_shard(tmp_path / f"out/take/{camera}.npz")[:, 0] == pytest.approx(
             INSTANTS.clip(times[0], times[-1]), abs=0.01

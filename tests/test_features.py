@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from pipeline_lib.datasets.feature_files import load_matrix, load_step_text
-from pipeline_lib.features import extraction, pooling
-from pipeline_lib.features.clips import ClipCutter
-from pipeline_lib.features.collection import collect_features, shelf_for
+from pipeline_lib.features import extractor, pooling
+from pipeline_lib.features.extract import collect_features, open_cache
+from pipeline_lib.features.extractor import ClipCutter
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.schemas import SHARDS
 from pipeline_lib.storage.shards import open_shard
@@ -29,7 +29,7 @@ def collect(tmp_path, store, tiny):
         settings = params(features={"backbone": str(tiny("resnet")), "size": [48, 32]} | changes).features
         views, out = read(tmp_path / "root", dataset=dataset or {}).catalog.views, tmp_path / "out"
         shutil.rmtree(out, ignore_errors=True)
-        outcome = collect_features(shelf_for(tmp_path / "root", views, settings, into, tmp_path), views, out, machine)
+        outcome = collect_features(open_cache(tmp_path / "root", views, settings, into, tmp_path), views, out, machine)
         rows = read_rows(out / "index.parquet", SHARDS)
         return {row["path"].removesuffix(".npz"): np.array(open_shard(out / row["path"])) for row in rows}, outcome
 
@@ -82,7 +82,7 @@ def test_only_what_is_new_changed_or_damaged_is_extracted(tmp_path, collect, sto
 
 def test_a_crash_or_a_hang_in_the_decoder_costs_that_view_alone(tmp_path, collect, monkeypatch):
     add_videos(tmp_path, {"a/crash": 20, "a/fine": 11, "b/hang": 21, "b/fine": 12})
-    monkeypatch.setattr(extraction, "decode", decode_or_die)
+    monkeypatch.setattr(extractor, "decode", decode_or_die)
     shards, outcome = collect(replace(MACHINE, workers=2, stall_seconds=4))
     assert {name: len(rows) for name, rows in shards.items()} == {"a/fine": 11, "b/fine": 12}
     assert [(problem.path, problem.problem[:17]) for problem in outcome.problems] == [

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipeline_lib.prism.objective import Learner
 from pipeline_lib.runtime.workers import run_in_workers
 from pipeline_lib.storage.store import Store
+from pipeline_lib.tasks.prism.train import PrismWithTarget
 from pipeline_lib.training.checkpoints import forget_finished, resumable
 from pipeline_lib.training.loop import fit
-from pipeline_lib.training.objective import Regime
+from pipeline_lib.training.objective import LoopOptions
 from pipeline_lib.training.settings import TrainingSettings
 from tests.builders import prism
 from tests.builders.feature_sets import feature_set, on_features
@@ -93,18 +93,21 @@ def test_training(tmp_path, tiny, run):
 
 def train_prism(store, key="key", fail_at=None):
     """Returns the weights, and how many batches it drew."""
-    learner, settings = Learner(prism.model()), TrainingSettings(**vars(prism.SETTINGS.training) | {"epochs": 4})
+    learner, settings = (
+        PrismWithTarget(prism.model()),
+        TrainingSettings(**vars(prism.SETTINGS.training) | {"epochs": 4}),
+    )
     learner.model.encoder.split.entry[0].p = 0.5
     objective, drawn = prism.objective(learner.model, prism.Clips(), learner, batches=8), []
 
     def after_update():
-        learner.follow(0.9)
+        learner.update_ema(0.9)
         drawn.append(None)
         if len(drawn) == fail_at:
             raise KeyboardInterrupt
 
     with resumable(store, lambda: key):
-        fit("prism", learner, objective, objective.text_found, settings, 0, Regime(after_update=after_update))
+        fit("prism", learner, objective, objective.text_found, settings, 0, LoopOptions(after_update=after_update))
     return [each.tolist() for each in learner.state_dict().values()], len(drawn)
 
 

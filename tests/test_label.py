@@ -10,9 +10,10 @@ import polars as pl
 import pytest
 
 from pipeline_lib import InputError, label, load_table
+from pipeline_lib.datasets.benchmarks.egoexolearn import Span
 from pipeline_lib.datasets.catalog import View
-from pipeline_lib.datasets.frame_numbers import Span, video_frames
-from pipeline_lib.tasks.labelling.spans import Labelled, worth_labelling
+from pipeline_lib.datasets.frame_numbers import video_frames
+from pipeline_lib.tasks.labelling.spans import LabelledTake, worth_labelling
 from tests.builders.feature_sets import feature_set, on_features
 from tests.builders.reading import complaints, read
 from tests.builders.settings import MACHINE
@@ -147,7 +148,8 @@ def test_the_stages_learn_from_two_takes_and_label_the_other_training_takes(tmp_
 
 def test_an_activity_without_labels_comes_before_the_least_sure_take():
     found = [
-        Labelled(name, name[0], 1, [], sure) for name, sure in [("a1", 0.9), ("a2", 0.5), ("b1", 0.99), ("b2", 0.95)]
+        LabelledTake(name, name[0], 1, [], sure)
+        for name, sure in [("a1", 0.9), ("a2", 0.5), ("b1", 0.99), ("b2", 0.95)]
     ]
     assert [each.take for each in worth_labelling(found, {"a"})] == ["b2", "a2", "a1", "b1"]
 

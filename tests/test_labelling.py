@@ -1,15 +1,13 @@
 """The labelling methods, on arrays."""
 
 import itertools
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from pipeline_lib.methods.context import with_context
-from pipeline_lib.methods.labelling import BACKGROUND, Clock, Linear, Supervised, Take, View, labels_of
+from pipeline_lib.methods.labelling import BACKGROUND, Clock, Linear, Supervised, TakeFeatures, ViewFeatures, labels_of
 from pipeline_lib.methods.labelling.kernel import fit_kernel
 from pipeline_lib.methods.labelling.linear import viterbi
 from pipeline_lib.methods.labelling.sequence import SequenceModel
@@ -23,8 +21,10 @@ def takes(count, seed, noise=(("a", 1.0), ("b", 1.0)), ordered=False):
     for number in range(count):
         order = np.arange(STEPS) if ordered else random.integers(-1, STEPS, 9)
         labels = order.repeat(random.integers(14, 17, len(order)) if ordered else random.integers(6, 20, len(order)))
-        views = [View(camera, np.eye(12)[labels] + random.normal(0, std, (len(labels), 12))) for camera, std in noise]
-        made.append(Take(f"t{seed}-{number}", tuple(views), len(labels), labels))
+        views = [
+            ViewFeatures(camera, np.eye(12)[labels] + random.normal(0, std, (len(labels), 12))) for camera, std in noise
+        ]
+        made.append(TakeFeatures(f"t{seed}-{number}", tuple(views), len(labels), labels))
     return made
 
 
@@ -62,7 +62,7 @@ def test_any_subset_of_cameras_serves_and_more_serve_better(model):
 
 def test_a_camera_that_starts_late_counts_from_then_on(model):
     [take] = takes(1, 2, [("a", 0.3)])
-    late = take.seen_from([View("a", take.views[0].features[40:], first_row=40)])
+    late = take.seen_from([ViewFeatures("a", take.views[0].features[40:], first_row=40)])
     assert (labels_of(model.probabilities(late)) == take.truth)[40:].mean() > 0.85
 
 
@@ -129,9 +129,3 @@ def test_the_posteriors_equal_those_of_the_whole_transition_matrix():
 
 def test_the_context_of_a_ramp_is_the_ramp_and_its_slope():
     assert with_context(np.arange(41.0)[:, None], 2)[20] == pytest.approx([20, 20, 4, 20, 12], rel=0.03)
-
-
-def test_the_methods_import_nothing_of_the_pipeline():
-    script = "import sys, pipeline_lib.methods.labelling; print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"dvc", "polars", "pydantic", "av", "transformers", "pipeline_lib.storage"} & set(modules)

@@ -1,24 +1,33 @@
 import io
+import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from PIL import Image
 
+from pipeline_lib.cli.upgrading import upgrade_workspace
 from pipeline_lib.datasets.catalog import Narration
+from pipeline_lib.geometry.poses import unit
 from pipeline_lib.language.captions import write_captions
 from pipeline_lib.language.clips import list_clips
 from pipeline_lib.language.leaks import measure_leaks
-from pipeline_lib.language.local_writer import LocalWriter
+from pipeline_lib.language.local_generator import LocalGenerator
 from pipeline_lib.language.prompts import Question, Reply, captions_of, fill, sentence_of
 from pipeline_lib.language.text_encoder import TextEncoder
+from pipeline_lib.language.text_vectors import embed_like, embed_texts
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import locate_model
+from pipeline_lib.storage.files import write_json
+from pipeline_lib.storage.vectors import TextVectors
+from pipeline_lib.video.frame_cache import collect_frames, read_frames, request_frames
 from pipeline_lib.video.picture import Framing
 from pipeline_lib.video.sampling import sample_with_pyav
-from pipeline_lib.video.stills import order_of, read_stills, take_stills
 from tests.builders.reading import read
+from tests.builders.releases import released
 from tests.builders.settings import MACHINE, params
 from tests.builders.videos import number_of, write_numbered
 
@@ -53,15 +62,15 @@ def test_clips_come_from_steps_or_narrations_or_even_windows(catalog):
 
 
 def numbers(order):
-    return [number_of(np.array(Image.open(io.BytesIO(frame)))) for frame in read_stills(order.path)]
+    return [number_of(np.array(Image.open(io.BytesIO(frame)))) for frame in read_frames(order.path)]
 
 
 def test_stills_are_the_frames_on_screen_whichever_pass_takes_them(tmp_path, store):
     video, wanted = write_numbered(tmp_path / "a.mp4", 100, 10), [(3.25, 5.0), (0.0, 3.29), (9.95, 12.0)]
     alone, beside = (
-        [order_of(store, "a.mp4", name, instants, 448) for instants in wanted] for name in ("alone", "beside")
+        [request_frames(store, "a.mp4", name, instants, 448) for instants in wanted] for name in ("alone", "beside")
     )
-    list(take_stills((video, alone)))
+    list(collect_frames((video, alone)))
     sampled = list(sample_with_pyav(video, 1, Framing(), [], beside))
     assert list(map(numbers, alone)) == [[32, 50], [0, 32], [99, 99]]
     assert [order.path.read_bytes() for order in alone] == [order.path.read_bytes() for order in beside]
@@ -69,8 +78,8 @@ def test_stills_are_the_frames_on_screen_whichever_pass_takes_them(tmp_path, sto
 
 
 def test_the_cap_limits_the_model_and_no_reply_is_paid_for_twice(tmp_path, catalog, store, tiny, monkeypatch):
-    batches, write = [], LocalWriter._write
-    monkeypatch.setattr(LocalWriter, "_write", lambda own, batch: batches.append(len(batch)) or write(own, batch))
+    batches, write = [], LocalGenerator._write
+    monkeypatch.setattr(LocalGenerator, "_write", lambda own, batch: batches.append(len(batch)) or write(own, batch))
 
     def sources(cap):
         batches.clear()
@@ -90,12 +99,12 @@ def test_the_cap_limits_the_model_and_no_reply_is_paid_for_twice(tmp_path, catal
 
 @pytest.mark.parametrize("name", ["captioner", "writer"])
 def test_a_reply_depends_on_neither_its_batch_nor_marks_in_the_prompt(tiny, tmp_path, store, name):
-    order, sees = order_of(store, "a.mp4", "a", [0.5], 448), name == "captioner"
-    list(take_stills((write_numbered(tmp_path / "a.mp4", 2, 1), [order])))
+    order, sees = request_frames(store, "a.mp4", "a", [0.5], 448), name == "captioner"
+    list(collect_frames((write_numbered(tmp_path / "a.mp4", 2, 1), [order])))
     prompts = ["What is in <image> and {this}?", "Go", "Describe the hands at some length"]
     questions = [Question(prompt, prompt, order.path if sees else None) for prompt in prompts]
     files = locate_model(str(tiny(name)), tmp_path)
-    alone, together = (list(LocalWriter(files, CPU, 4, size, sees=sees).answer(questions)) for size in (1, 3))
+    alone, together = (list(LocalGenerator(files, CPU, 4, size, sees=sees).generate(questions)) for size in (1, 3))
     assert alone == together and all(reply.text for _, reply in alone)
 
 
@@ -148,7 +157,7 @@ def test_refusals_are_no_captions_and_braces_are_text():
 
 @pytest.mark.parametrize("name", ["bert", "siglip"])
 def test_a_texts_vector_does_not_depend_on_its_batch(tiny, tmp_path, name):
-    encoder = TextEncoder(locate_model(str(tiny(name)), tmp_path), CPU, 64)
+    encoder = TextEncoder(locate_model(str(tiny(name)), tmp_path), CPU, 64, plain=True)
     texts = ["a much longer sentence than the others", "stir", "cut it"]
     together = encoder.embed(texts, 2)
     assert together == pytest.approx(np.vstack([encoder.embed([text], 1) for text in texts]), abs=1e-5)
@@ -158,4 +167,53 @@ def test_a_texts_vector_does_not_depend_on_its_batch(tiny, tmp_path, name):
 def test_an_encoder_that_lost_its_vocabulary_is_refused(tiny, tmp_path):
     copy = shutil.copytree(tiny("bert"), tmp_path / "copy", ignore=shutil.ignore_patterns("token*", "vocab*"))
     with pytest.raises(InputError, match="embeds different texts alike"):
-        TextEncoder(locate_model(str(copy), tmp_path), CPU, 64)
+        TextEncoder(locate_model(str(copy), tmp_path), CPU, 64, plain=True)
+
+
+@pytest.fixture
+def with_dense_layer(tiny, tmp_path):
+    """The tiny BERT as a sentence-transformers model, whose Dense layer gives five values."""
+    folder = shutil.copytree(tiny("bert"), tmp_path / "sentences")
+    width = json.loads((folder / "config.json").read_text())["hidden_size"]
+    configs = {
+        "1_Pooling": {"word_embedding_dimension": width, "pooling_mode_mean_tokens": True},
+        "2_Dense": {"in_features": width, "out_features": 5, "activation_function": "torch.nn.modules.linear.Identity"},
+    }
+    modules = [{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}]
+    for number, (name, config) in enumerate(configs.items(), 1):
+        write_json(folder / name / "config.json", config)
+        modules.append(
+            {"idx": number, "name": name[0], "path": name, "type": f"sentence_transformers.models.{name[2:]}"}
+        )
+    write_json(folder / "modules.json", modules)
+    weights = {"linear.weight": np.eye(5, width, dtype=np.float32), "linear.bias": np.zeros(5, np.float32)}
+    safetensors.numpy.save_file(weights, folder / "2_Dense/model.safetensors")
+    return folder
+
+
+def test_a_dense_layer_is_applied_but_not_for_a_model_that_was_trained_without_it(with_dense_layer, tmp_path):
+    texts, settings = ["cut it [SEP] up", "stir"], replace(params().text, encoder=str(with_dense_layer))
+    new, earlier = (embed_texts(texts, settings, MACHINE, tmp_path, plain=plain) for plain in (False, True))
+    np.testing.assert_allclose(new.vectors, unit(earlier.vectors[:, :5]), atol=1e-5)
+    assert set(earlier.recipe) == {"encoder", "max_tokens", "revision"}
+    for each in (new, earlier):
+        np.testing.assert_allclose(embed_like(texts, each.recipe, tmp_path, MACHINE), each.vectors, atol=1e-5)
+
+
+def test_models_from_an_earlier_release_are_transferred_with_their_own_encoding(with_dense_layer, tmp_path, run):
+    workspace = released("30b0fc4", tmp_path / "w")
+    upgrade_workspace(workspace.folder, "demo")
+    workspace.set(text={"encoder": str(with_dense_layer)})
+    for models, has_five in [
+        (str(released("30b0fc4", tmp_path / "source").folder / "data/models"), False),
+        (None, True),
+    ]:
+        workspace.set(transfer={"models": models})
+        run(workspace, "index", "embed_steps")
+        assert (TextVectors.read(workspace.folder / "data/text/steps.parquet").vectors.shape[1] == 5) == has_five
+
+
+def test_a_sentence_model_that_needs_its_own_code_is_refused(with_dense_layer, tmp_path):
+    write_json(with_dense_layer / "modules.json", [{"idx": 0, "name": "0", "path": "", "type": "mine.Module"}])
+    with pytest.raises(InputError, match="needs code of its own"):
+        TextEncoder(locate_model(str(with_dense_layer), tmp_path), CPU, 64, plain=False)

@@ -4,15 +4,16 @@ import pipeline_lib
 from stages.fingerprints import imported_names
 
 LAYERS = [
+    ["geometry", "metrics"],
     ["methods"],
     ["runtime"],
-    ["storage", "geometry", "metrics"],
+    ["storage"],
     ["video"],
     ["datasets", "simulation"],
     ["ranking", "features", "language"],
     ["training"],
     ["evaluation"],
-    ["distillation", "prism", "subactions", "tasks"],
+    ["tasks"],
     ["report"],
     ["api"],
     ["cli"],

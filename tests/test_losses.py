@@ -3,16 +3,19 @@ import math
 import pytest
 import torch
 
-from pipeline_lib.distillation.losses import distillation_loss, pair_loss, second_losses, span_losses
+from pipeline_lib.methods.curriculum import info_nce
+from pipeline_lib.methods.grounding.dense import framewise_bce
+from pipeline_lib.methods.grounding.regression import span_losses
+from pipeline_lib.methods.recognition import symmetric_info_nce
 
 T = torch.tensor
 
 
 def test_distillation_by_hand():
     targets = T([[[3.0, 4.0], [0.0, 2.0], [4.0, 3.0]]])  # cosines 0.6, 0 and 0.8
-    loss = distillation_loss(T([[5.0, 0.0]]), targets, T([[True, True, True]]), 0.1)
+    loss = info_nce(T([[5.0, 0.0]]), targets, T([[True, True, True]]), 0.1)
     assert loss.item() == pytest.approx(-math.log(math.exp(6) / (math.exp(6) + 1 + math.exp(8))))
-    without = distillation_loss(T([[5.0, 0.0]]), targets, T([[True, True, False]]), 0.1)
+    without = info_nce(T([[5.0, 0.0]]), targets, T([[True, True, False]]), 0.1)
     assert without.item() == pytest.approx(math.log(1 + math.exp(-6)), rel=1e-4)
 
 
@@ -20,11 +23,11 @@ def test_seconds_without_a_positive_add_no_loss_and_no_gradient():
     torch.manual_seed(0)
     anchors, targets = torch.randn(3, 4, requires_grad=True), torch.randn(3, 3, 4)
     present = T([[True, True, True], [False, True, True], [False, False, False]])
-    loss = distillation_loss(anchors, targets, present, 0.1)
+    loss = info_nce(anchors, targets, present, 0.1)
     loss.backward()
-    assert loss.item() == pytest.approx(distillation_loss(anchors[:1], targets[:1], present[:1], 0.1).item())
+    assert loss.item() == pytest.approx(info_nce(anchors[:1], targets[:1], present[:1], 0.1).item())
     assert anchors.grad[0].abs().sum() > 0 == anchors.grad[1:].abs().sum()
-    assert distillation_loss(anchors[2:], targets[2:], present[2:], 0.1).item() == 0
+    assert info_nce(anchors[2:], targets[2:], present[2:], 0.1).item() == 0
 
 
 def test_span_losses_by_hand():
@@ -37,7 +40,7 @@ def test_span_losses_by_hand():
 def test_second_losses_by_hand():
     logits, inside = T([[[0.0, math.log(3)], [0.0, 50.0]]]), T([[[0.0, 1.0], [0.0, 0.0]]])
     valid = T([[[True, True], [True, False]]])
-    terms = second_losses(logits, T([[[0.2, 0.5]]]).log(), inside, valid)
+    terms = framewise_bce(logits, T([[[0.2, 0.5]]]).log(), inside, valid)
     assert terms["alone"].item() == pytest.approx(-math.log(0.5 * 0.75 * 0.5) / 3)
     assert terms["arranged"].item() == pytest.approx(-math.log(0.8 * 0.5) / 2)
 
@@ -53,4 +56,6 @@ def test_the_pair_loss_equals_a_loop():
             rivals = [other for other in (0, 1, 3, 4) if other == row or not overlapping[row, other]]
             scores = {other: math.exp(torch.cosine_similarity(a[row], b[other], dim=0) / 0.2) for other in rivals}
             terms.append(-math.log(scores[row] / sum(scores.values())))
-    assert pair_loss(first, second, present, overlapping, 0.2).item() == pytest.approx(sum(terms) / 8, rel=1e-5)
+    assert symmetric_info_nce(first, second, present, overlapping, 0.2).item() == pytest.approx(
+        sum(terms) / 8, rel=1e-5
+    )

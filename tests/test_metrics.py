@@ -5,15 +5,15 @@ import pyarrow as pa
 import pytest
 
 from pipeline_lib.datasets.catalog import Catalog, Take
-from pipeline_lib.distillation.grounding.decoding import all_spans, likeliest_span
-from pipeline_lib.distillation.grounding.whole_video import detection_scores, find_items
+from pipeline_lib.evaluation.eval_set import load_eval_set
 from pipeline_lib.evaluation.intervals import over_takes
-from pipeline_lib.evaluation.reported import load_reported
 from pipeline_lib.evaluation.scores import score_rows
-from pipeline_lib.metrics.classes import recognition_metrics
+from pipeline_lib.methods.grounding.decoding import all_spans, likeliest_span
+from pipeline_lib.metrics.similarities import recognition_metrics
 from pipeline_lib.metrics.spans import average_precision, claim_spans, grounding_metrics, iou
 from pipeline_lib.storage.schemas import RANKINGS
 from pipeline_lib.storage.tables import write_table
+from pipeline_lib.tasks.grounding.detection import detection_scores, find_items
 from tests.builders.corpus import ranking_table, step_list, write_shards
 from tests.builders.settings import params
 
@@ -74,7 +74,7 @@ def reported_take(tmp_path, orders, spans, basis="ego_pose"):
     write_table(tmp_path / "ranks.parquet", ranking_table(orders, basis=basis), RANKINGS)
     takes = [Take(take="t", split="val", environment="new"), Take(take="u", split="train", environment="old")]
     catalog = Catalog(layout="", takes=takes, steps=step_list(spans) + step_list([(0, 1, "absent")], "u"))
-    return load_reported(tmp_path, catalog, tmp_path / "ranks.parquet", params().evaluate)
+    return load_eval_set(tmp_path, catalog, tmp_path / "ranks.parquet", params().evaluate)
 
 
 def test_a_views_quality_is_its_most_frequent_rank_among_the_exo_views(tmp_path):

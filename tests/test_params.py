@@ -4,7 +4,7 @@ import pytest
 
 from pipeline_lib.api.defaults import load_preset, template_path
 from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.runtime.sections import load_yaml
+from pipeline_lib.runtime.settings import load_yaml
 from stages.params import check_params
 from tests.builders.settings import params
 

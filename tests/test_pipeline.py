@@ -1,17 +1,17 @@
 """`dvc repro` on a tiny demo. The tests share one copy of it, and those that change it come last."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from pipeline_lib.api.defaults import template_path
-from pipeline_lib.runtime.sections import load_yaml
+import pipeline_lib
+from pipeline_lib.runtime.settings import load_yaml
 from stages.fingerprints import fingerprint
-from tests.builders.workspace import REPOSITORY
 
-AFTER_GROUNDING = {"evaluate@grounding", "report"}
+AFTER_GROUNDING = {"evaluate_grounding", "evaluate@grounding", "report"}
 # `features` reads these only to leave patch tokens and stills in the store, for the stages that declare them.
 FOR_LATER_STAGES = [f"data/index/{name}.parquet" for name in ("takes", "steps", "narrations")]
 
@@ -47,10 +47,15 @@ def test_every_model_is_scored_beside_its_controls_on_the_same_items(workspace):
     ]:
         assert len({scores[task, model, subset, metric]["count"] for model in models}) == 1
     assert {("detection", "dense"), ("detection", "prior"), ("ranking", "visibility")} <= {key[:2] for key in scores}
-    assert all(
-        0 <= row["value"] <= 1 and (row["low"] is None or row["low"] <= row["value"] <= row["high"])
-        for row in scores.values()
-    )
+    assert all(0 <= row["value"] <= 1 for row in scores.values())
+
+
+def test_an_interval_comes_from_resampling_the_takes(workspace):
+    """With two takes, a quarter of all resamples hold only one of them. So each bound is one take's own score."""
+    items = pipeline_lib.load_table("predictions/grounding/dense", workspace.folder)
+    low, high = sorted(items.group_by("take").mean()["iou"])
+    row = workspace.scores()["grounding", "dense", "all", "mean_iou"]
+    assert low < high and (row["low"], row["value"], row["high"]) == pytest.approx((low, items["iou"].mean(), high))
 
 
 def test_dvc_shows_metrics_and_plots(workspace):
@@ -65,6 +70,7 @@ def test_dvc_shows_metrics_and_plots(workspace):
 
 def test_each_stage_declares_the_code_parameters_and_files_that_it_uses(workspace):
     stages = {stage["cmd"]: stage for stage in load_yaml(workspace.folder / "dvc.lock")["stages"].values()}
+    stages = {command: stage for command, stage in stages.items() if not command.startswith("echo")}
     records = [json.loads(line) for line in workspace.spy_log.read_text().splitlines()]
     assert {record["command"] for record in records} == set(stages)
     for record in records:
@@ -87,17 +93,29 @@ def test_each_stage_declares_the_code_parameters_and_files_that_it_uses(workspac
         assert ("data/simulation/visibility.parquet" in record["read"]) == (name == "evaluate_ranking")
 
 
-def test_simulate_declares_the_code_that_draws():
-    deps = load_yaml(template_path("dvc.yaml"))["stages"]["simulate"]["deps"]
-    plumbing = ("pipeline_lib.runtime", "pipeline_lib.storage", "pipeline_lib.video", "stages")
-    for module in fingerprint("simulate"):
-        path = Path(*module.split("."))
-        if not ((REPOSITORY / path).is_dir() or module.startswith(plumbing) or module.endswith(".settings")):
-            assert any(path.with_suffix(".py").is_relative_to(dep) for dep in deps), module
+@pytest.mark.parametrize(
+    "stage", ["align", "train_grounding", "train_labelling", "train_subactions", "evaluate_grounding"]
+)
+def test_a_stage_that_reads_stored_features_depends_on_no_code_that_makes_them(stage):
+    of_extraction = {module for module in fingerprint(stage) if re.match(r"pipeline_lib\.(video|features\.)", module)}
+    assert of_extraction <= {"pipeline_lib.features.settings"}
+    assert "pipeline_lib.video.decoding" in fingerprint("features")
+    assert "pipeline_lib.methods.grounding.dense" in fingerprint("train_grounding")
 
 
-def test_a_second_run_runs_nothing_but_index(workspace):
-    assert workspace.dvc("repro")[0] == {"index"}
+def test_comments_and_docstrings_in_every_module_rerun_nothing_but_index(workspace):
+    for path in [*workspace.folder.glob("pipeline_lib/**/*.py"), *workspace.folder.glob("stages/*.py")]:
+        text = re.sub(r"(?m)^( *)((def|class) .*:)$", r'\1\2\n\1    """Added."""', path.read_text())
+        path.write_text(f'# A comment.\n"""Added."""\n{text}\n# Another.\n')
+    ran, printed = workspace.dvc("repro")
+    assert ran == {"index"} and "simulator" not in printed
+    workspace.run("git", "checkout", "pipeline_lib", "stages")
+
+
+def test_an_edit_to_the_simulator_is_reported(workspace):
+    (path := workspace.folder / "pipeline_lib/simulation/rooms.py").write_text(path.read_text() + "\nEDITED = 1\n")
+    assert "simulator's code has changed" in workspace.dvc("repro", "index")[1]
+    workspace.run("git", "checkout", "pipeline_lib")
 
 
 def test_a_misspelt_key_stops_the_run_before_any_work(workspace):
@@ -132,7 +150,7 @@ def test_a_study_runs_its_experiments_once_and_pairs_them(workspace):
 
 
 def test_editing_a_loss_reruns_training_and_not_extraction(workspace):
-    losses = workspace.folder / "pipeline_lib/distillation/losses.py"
+    losses = workspace.folder / "pipeline_lib/methods/recognition.py"
     losses.write_text(losses.read_text().replace("both / 2", "both / 3"))
     ran, _ = workspace.dvc("repro", "features", "rank", "embed_text", "train_recognition@vi_encoder")
     assert ran == {"index", "train_recognition@vi_encoder"}

@@ -1,5 +1,5 @@
 import itertools
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -7,17 +7,16 @@ import torch
 from torch.nn.functional import cosine_similarity
 
 from pipeline_lib.api.defaults import load_preset
-from pipeline_lib.features.patches import PatchPooler
-from pipeline_lib.prism import targets
-from pipeline_lib.prism.losses import temporal_loss
-from pipeline_lib.prism.model import Prism
-from pipeline_lib.prism.networks import PrismShape
-from pipeline_lib.prism.objective import Learner
-from pipeline_lib.training.objective import Step
+from pipeline_lib.features.pooling import PatchPooler
+from pipeline_lib.methods.prism import PrismConfig, temporal_loss, update_ema
+from pipeline_lib.tasks.prism import targets
+from pipeline_lib.tasks.prism.model import Prism
+from pipeline_lib.tasks.prism.train import PrismWithTarget
+from pipeline_lib.training.objective import TrainingStep
 from tests.builders.prism import SETTINGS, Clips, Texts, model, objective
 from tests.builders.settings import params
 
-STEP = Step(0, 1, 4, 0)
+STEP = TrainingStep(0, 1, 4, 0)
 
 
 @pytest.mark.parametrize("training", [False, True])
@@ -50,7 +49,7 @@ def test_a_whole_videos_stream_is_causal_and_equals_its_windows(length):
     streams = prism.streams(split)
     for frame in range(length):
         start = max(0, (frame - 2) // 2 * 2)  # windows of four, every two frames
-        expected = prism.encoder.carry(split[None, start : frame + 1])[0, -1].detach()
+        expected = prism.encoder.encode_time(split[None, start : frame + 1])[0, -1].detach()
         np.testing.assert_allclose(streams[frame], expected, atol=1e-5)
 
 
@@ -96,7 +95,7 @@ def test_the_batched_losses_and_their_gradients_equal_a_loop_over_pairs():
 
 
 def test_the_target_gets_no_gradient_and_follows_as_a_moving_average():
-    learner = Learner(model())
+    learner = PrismWithTarget(model())
     sum(objective(learner.model, Clips(), learner=learner).losses(STEP).values()).backward()
     assert all(each.grad is None for each in learner.target.parameters())
     assert all(each.grad is not None for each in learner.model.parameters())
@@ -106,7 +105,7 @@ def test_the_target_gets_no_gradient_and_follows_as_a_moving_average():
     )
     before = learner.target.split.queries.clone()
     learner.model.encoder.split.queries.data += 1
-    learner.follow(0.9)
+    update_ema(learner.target, learner.model.encoder, 0.9)
     torch.testing.assert_close(learner.target.split.queries, before + 0.1)
 
 
@@ -131,7 +130,8 @@ def test_it_trains_in_mixed_precision():
 def test_at_the_papers_sizes_it_has_about_108_million_weights_and_takes_a_step():
     settings = params(**load_preset("egoexo4d")).prism
     assert settings.training.batch_size * settings.accumulation == 56
-    prism = Prism(PrismShape(cells=729, token_dim=1152, text_dim=1024, longest_frames=128), settings.network, {})
+    prism = Prism(PrismConfig(cells=729, token_dim=1152, text_dim=1024), {})
+    assert asdict(settings.network).items() <= asdict(prism.config).items()
     assert sum(each.numel() for each in prism.parameters()) == pytest.approx(108e6, rel=0.01)
     before, small = prism.predictor.to_text.weight.clone(), replace(settings.training, batch_size=2)
     own = objective(prism, Clips(729, 1152), settings=replace(settings, training=small), composer=Texts(1024))

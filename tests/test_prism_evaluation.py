@@ -12,16 +12,16 @@ from pipeline_lib.datasets.benchmarks import egoexolearn
 from pipeline_lib.datasets.benchmarks.ae2 import read_ae2
 from pipeline_lib.datasets.benchmarks.egoexolearn import Action, Association, Span
 from pipeline_lib.datasets.catalog import Take
-from pipeline_lib.evaluation.intervals import Summed, mean_of_groups, ratio
+from pipeline_lib.evaluation.intervals import SummedParts, mean_of_groups, ratio
 from pipeline_lib.metrics import phases, similarities
 from pipeline_lib.metrics.segments import class_counts
-from pipeline_lib.prism.evaluation import egoexolearn as tasks
-from pipeline_lib.prism.evaluation.embedding import POOLINGS, Embedded
-from pipeline_lib.prism.evaluation.phases import PhaseSet, PhaseVideo, evaluate_phases
-from pipeline_lib.prism.evaluation.retrieval import best_backbone, evaluate_retrieval
-from pipeline_lib.prism.evaluation.skill import evaluate_skill
-from pipeline_lib.prism.evaluation.unscene import in_wrong_room
 from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.tasks.prism.evaluate import egoexolearn as tasks
+from pipeline_lib.tasks.prism.evaluate.embedding import POOLINGS, ClipEmbeddings
+from pipeline_lib.tasks.prism.evaluate.phases import PhaseSet, PhaseVideo, evaluate_phases
+from pipeline_lib.tasks.prism.evaluate.probes import evaluate_skill
+from pipeline_lib.tasks.prism.evaluate.retrieval import best_backbone, evaluate_retrieval
+from pipeline_lib.tasks.prism.evaluate.unscene import in_wrong_room
 
 
 def values(rows, metric):
@@ -33,7 +33,7 @@ def clips(takes, cameras, vector_of, activity="a", environment="e"):
     rows = [(take, camera, moment) for take in takes for camera in cameras for moment in range(3)]
     take, camera, moment = map(np.array, zip(*rows, strict=True))
     vectors = np.array([vector_of(*row) for row in rows], float)
-    return Embedded(
+    return ClipEmbeddings(
         take, camera, camera == "ego", np.column_stack([moment, moment + 1.0]), moment.astype(str),
         np.resize(activity, len(rows)), np.resize(environment, len(rows)), np.zeros(len(rows), bool),
         dict.fromkeys([*POOLINGS, "prism", "prism_variant"], vectors),
@@ -125,7 +125,10 @@ def test_the_frame_number_alone_gets_the_order_and_a_collapse_is_counted():
 
 
 def test_groups_count_alike_whatever_their_size():
-    groups = [Summed(np.array([[1.0, 1]] * 9), np.arange(9), ratio), Summed(np.array([[0.0, 1]]), np.array([9]), ratio)]
+    groups = [
+        SummedParts(np.array([[1.0, 1]] * 9), np.arange(9), ratio),
+        SummedParts(np.array([[0.0, 1]]), np.array([9]), ratio),
+    ]
     assert mean_of_groups(groups, 100).value == 0.5
 
 

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from pipeline_lib.datasets.catalog import Catalog, Take, View
 from pipeline_lib.geometry.poses import invert, look_at
-from pipeline_lib.geometry.scene import Lens, Scene
+from pipeline_lib.geometry.scene import Intrinsics, Scene
 from pipeline_lib.geometry.tracks import poses_at
 from pipeline_lib.ranking.table import rank_takes
 from tests.builders.settings import params
@@ -19,13 +19,13 @@ def camera(position, target):
     return look_at(np.array(position, float), np.array(target, float))
 
 
-def rank(exo, ego, lenses=None, **changes):
+def rank(exo, ego, intrinsics=None, **changes):
     ego = np.array(ego).reshape(-1, 3, 4)
     views = [View(take="t", camera=name, is_ego=name == "ego", path="", seconds=len(ego)) for name in [*exo, "ego"]]
     catalog = Catalog(layout="", takes=[Take(take="t", seconds=len(ego))], views=views)
-    return rank_takes(catalog, {"t": Scene(exo=exo, ego=ego, lenses=lenses or {})}, replace(SETTINGS, **changes))[
-        0
-    ].to_pydict()
+    return rank_takes(
+        catalog, {"t": Scene(exo=exo, ego=ego, intrinsics=intrinsics or {})}, replace(SETTINGS, **changes)
+    )[0].to_pydict()
 
 
 LOOKING_ALONG_X = camera([0, 0, 0], [1, 0, 0])  # so the hands are at (0.7, 0, 0)
@@ -103,8 +103,8 @@ def test_visibility_weighs_size_frame_and_body(better, worse):
 
 def test_visibility_uses_intrinsics():
     exo = {"wide": camera([2, 0, 1.5], HANDS), "zoomed": camera([3, 0, 1.5], HANDS)}
-    lenses = {"wide": Lens(0.4, 0.7, 0.5, 0.5), "zoomed": Lens(1.2, 2.1, 0.5, 0.5)}
-    assert [rank(exo, WORKING, given, method="visibility")["camera"][1] for given in (None, lenses)] == [
+    intrinsics = {"wide": Intrinsics(0.4, 0.7, 0.5, 0.5), "zoomed": Intrinsics(1.2, 2.1, 0.5, 0.5)}
+    assert [rank(exo, WORKING, given, method="visibility")["camera"][1] for given in (None, intrinsics)] == [
         "wide",
         "zoomed",
     ]

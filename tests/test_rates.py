@@ -7,7 +7,8 @@ from scipy.ndimage import gaussian_filter, shift
 
 import pipeline_lib
 from pipeline_lib.api.defaults import load_preset
-from pipeline_lib.features.motion import MOTION_DIM, MotionMeter, change_between
+from pipeline_lib.features.motion import MotionMeter, change_between
+from pipeline_lib.features.settings import MOTION_DIM
 from pipeline_lib.storage.schemas import SHARDS
 from pipeline_lib.storage.shards import extent, write_shard
 from pipeline_lib.storage.tables import write_table

@@ -6,7 +6,7 @@ import pytest
 from pipeline_lib.geometry.poses import look_at
 from pipeline_lib.runtime.digests import folder_digest
 from pipeline_lib.simulation.activities import ACTIVITIES
-from pipeline_lib.simulation.renderer import Canvas, Lens
+from pipeline_lib.simulation.renderer import Canvas, Projector
 from pipeline_lib.simulation.rooms import STATIONS, furnish
 from pipeline_lib.simulation.script import write_script
 from pipeline_lib.simulation.shapes import ball, box, capsule, cylinder
@@ -38,7 +38,7 @@ def test_where_a_ray_hits(shape, distance):
 
 
 def test_a_wall_hides_half_of_a_ball():
-    canvas = Canvas(Lens(200, 200, 90), ALONG_X, 1)
+    canvas = Canvas(Projector(200, 200, 90), ALONG_X, 1)
     canvas.draw([box((2, 1, 0), (0.01, 2, 4), GREY)])
     visible, whole = canvas.draw_and_measure([ball((5, 0, 0), 1, RED)])
     assert whole == pytest.approx(np.pi * 100**2 / 24, rel=0.02) and visible == whole / 2
@@ -50,7 +50,7 @@ def test_drawing_within_rectangles_equals_drawing_everywhere(monkeypatch):
     room, poses = furnish(random), look_at(random.uniform([-2, -2, 1], 2, (12, 3)), random.normal(size=(12, 3)))
 
     def pictures():
-        canvases = [Canvas(Lens(48, 32, 80), pose, 1) for pose in poses]
+        canvases = [Canvas(Projector(48, 32, 80), pose, 1) for pose in poses]
         return [canvas.draw(room) or canvas.pixels for canvas in canvases]
 
     quick = pictures()

@@ -14,13 +14,13 @@ import psutil
 import pytest
 import torch
 
-from pipeline_lib.features import extraction
-from pipeline_lib.runtime.batches import Batcher
+from pipeline_lib.features import extractor
+from pipeline_lib.runtime.devices import Batcher
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.machine import usable_cores
 from pipeline_lib.training import launching
 from pipeline_lib.training.loop import fit
-from pipeline_lib.training.objective import Regime
+from pipeline_lib.training.objective import LoopOptions
 from pipeline_lib.training.settings import TrainingSettings
 from pipeline_lib.video.gpu_decoding import gpu_decoders_help
 from pipeline_lib.video.picture import Framing
@@ -85,7 +85,7 @@ def test_accumulated_batches_make_the_update_of_their_union():
     means = Mean(), Mean()
     for mean, size, accumulation in zip(means, (6, 2), (1, 3), strict=True):
         settings = TrainingSettings(epochs=1, batch_size=size, learning_rate=0.1, weight_decay=0, warm_up_share=0)
-        fit("mean", mean.model, mean, None, settings, 0, Regime(accumulation=accumulation))
+        fit("mean", mean.model, mean, None, settings, 0, LoopOptions(accumulation=accumulation))
     torch.testing.assert_close(*(mean.model.state_dict() for mean in means))
 
 
@@ -158,14 +158,14 @@ def test_on_a_ray_cluster_that_loses_a_worker(tmp_path, tiny, run, root):
 def test_a_batch_shrinks_when_memory_runs_out_and_no_row_is_lost(tmp_path, tiny, run, root, monkeypatch, capfd):
     roomy, cramped = (Workspace(tmp_path / name, tiny, root) for name in ("roomy", "cramped"))
     run(roomy, "index", "features", "caption")
-    encode = extraction.Extractor.encode
+    encode = extractor.Extractor.encode
 
     def within_memory(extractor, clips):
         if len(clips) > 5:
             raise torch.OutOfMemoryError
         return encode(extractor, clips)
 
-    monkeypatch.setattr(extraction.Extractor, "encode", within_memory)
+    monkeypatch.setattr(extractor.Extractor, "encode", within_memory)
     run(cramped, "index", "features", "caption")
     assert "batches now hold 4" in capfd.readouterr().err
     assert_same_outputs(roomy, cramped)

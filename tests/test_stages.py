@@ -64,16 +64,31 @@ def test_models_learn_from_short_takes_and_transfer_to_another_data_set(tmp_path
         run(target, "features", "align")
 
 
+def test_the_papers_grounding_model_learns_from_the_video(tmp_path, tiny, run):
+    workspace = on_features(tmp_path / "w", tiny, feature_set(tmp_path / "root", takes=24))
+    workspace.set(
+        grounding={"regression": {"width": 32, "positions": 16, "training": {"epochs": 30, "learning_rate": 0.005}}}
+    )
+    run(workspace, *PREPARE, *GROUNDING[::3])
+    assert value(workspace, "grounding", "plain") > 0.8 > 0.6 > value(workspace, "grounding", "prior")
+
+
 def test_reported_takes_never_touch_a_model(tmp_path, tiny, run):
     root, weights = feature_set(tmp_path / "root"), []
     for name in ("before", "after"):
         workspace = Workspace(tmp_path / name, tiny, root)
         workspace.set(dataset={"features": {"rows_per_second": 1, "step_text": "text.npz"}, "ego_camera": "head"})
         run(workspace, *PREPARE, *GROUNDING[1:3], RECOGNITION[2], *PRISM[:3], *SUBACTIONS[:4])
+        run(workspace, "train_labelling@supervised")
         weights.append([path.read_bytes() for path in sorted(workspace.folder.glob("data/models/**/*.safetensors"))])
         for path in root.glob("t[012]/*.npy"):
             np.save(path, 5 - np.load(path))
-    assert len(weights[0]) == 11 and weights[0] == weights[1]
+        lines = (root / "steps.csv").read_text().splitlines()
+        moved = [
+            f"t{take},{start},{start + 2},{label}" for take in range(3) for start, label in [(1, "pour"), (5, "cut")]
+        ]
+        (root / "steps.csv").write_text("\n".join([lines[0], *moved, *lines[-15:]]))
+    assert len(weights[0]) == 12 and weights[0] == weights[1]
 
 
 def test_a_rig_without_an_ego_still_trains(tmp_path, tiny, run):

@@ -14,12 +14,11 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 from pipeline_lib.datasets.catalog import View
-from pipeline_lib.features.extraction import Extractor
+from pipeline_lib.features.cache import FeatureCache
+from pipeline_lib.features.extract import resample
+from pipeline_lib.features.extractor import Extractor
 from pipeline_lib.features.motion import MotionMeter
-from pipeline_lib.features.patches import PatchPooler
-from pipeline_lib.features.pooling import Pooler
-from pipeline_lib.features.ready_made import resample
-from pipeline_lib.features.shelf import Shelf
+from pipeline_lib.features.pooling import PatchPooler, Pooler
 from pipeline_lib.language.captions import write_captions
 from pipeline_lib.language.clips import list_clips
 from pipeline_lib.language.text_vectors import embed_texts
@@ -27,9 +26,9 @@ from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.storage import versions
 from pipeline_lib.storage.shards import open_shard
 from pipeline_lib.video.decord_sampling import sample_with_decord
+from pipeline_lib.video.frame_cache import collect_frames, read_frames, request_frames
 from pipeline_lib.video.picture import Framing
 from pipeline_lib.video.sampling import sample_with_pyav
-from pipeline_lib.video.stills import order_of, read_stills, take_stills
 from tests.builders.reading import read
 from tests.builders.releases import released
 from tests.builders.servers import ChatServer, completion
@@ -133,8 +132,8 @@ def compute(part, old, tiny, store, tmp_path):
             resample(tmp_path / "a.npy", view, FEATURES).save(tmp_path / "a.npz")
             return summary(open_shard(tmp_path / "a.npz"))
         case "stills":
-            list(take_stills((video, [order := order_of(store, "a.mp4", "a", [3.2], 48)])))
-            (tmp_path / "a.jpg").write_bytes(read_stills(order.path)[0])
+            list(collect_frames((video, [order := request_frames(store, "a.mp4", "a", [3.2], 48)])))
+            (tmp_path / "a.jpg").write_bytes(read_frames(order.path)[0])
             return summary(Image.open(tmp_path / "a.jpg"))
         case "text_vectors":
             return summary(
@@ -176,13 +175,13 @@ def test_a_part_gives_the_values_that_are_recorded_for_its_version(part, old, ti
     ],
 )
 def test_a_raised_version_changes_only_the_keys_that_rest_on_it(old, store, monkeypatch, raised, changed):
-    shelf = Shelf(old, store, FEATURES, locate_model("pretrained/dinov2", old))
+    cache = FeatureCache(old, store, FEATURES, locate_model("pretrained/dinov2", old))
     mp4, avi = (View(take="t", camera="a", is_ego=False, path=f"a.{suffix}", digest="1") for suffix in ("mp4", "AVI"))
 
     def keys():
-        moving = replace(shelf, settings=replace(FEATURES, motion=True))
+        moving = replace(cache, settings=replace(FEATURES, motion=True))
         patches = moving.patches(mp4, params().prism.patches)
-        return {"mp4": shelf.key(mp4), "avi": shelf.key(avi), "moving": moving.key(mp4), "patches": patches}
+        return {"mp4": cache.key(mp4), "avi": cache.key(avi), "moving": moving.key(mp4), "patches": patches}
 
     before = keys()
     monkeypatch.setitem(versions.VERSIONS, raised, 99)

@@ -1,17 +1,17 @@
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 import torch
 
-from pipeline_lib.distillation.grounding.controls import usual_spans
-from pipeline_lib.distillation.grounding.model import Grounder, GrounderShape
-from pipeline_lib.distillation.grounding.networks import Inputs
-from pipeline_lib.distillation.recognition.clips import Clips
-from pipeline_lib.distillation.recognition.pretraining import ViewSampler
+from pipeline_lib.methods.grounding.base import GroundingInputs
 from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.training.loop import fit, rate_share
+from pipeline_lib.tasks.grounding.controls import usual_spans
+from pipeline_lib.tasks.grounding.model import Grounder, GroundingConfig
+from pipeline_lib.tasks.recognition.data import Clips
+from pipeline_lib.tasks.recognition.pretrain import ViewSampler
+from pipeline_lib.training.loop import fit, lr_factor
 from pipeline_lib.training.settings import TrainingSettings
 from tests.builders.corpus import tagged_corpus
 from tests.builders.settings import params
@@ -72,36 +72,38 @@ def test_a_loss_that_is_not_finite_stops_training_before_it_spoils_the_weights()
 
 
 def test_the_rate_warms_up_and_then_falls():
-    assert [rate_share(step, 6, 1 / 3) for step in range(6)] == pytest.approx(
-        [0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4
-    )
+    assert [lr_factor(step, 6, 1 / 3) for step in range(6)] == pytest.approx([0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4)
 
 
 def grounder(name, head=None):
     torch.manual_seed(0)
-    shape = GrounderShape(
+    shape = GroundingConfig(
         video_dim=6, text_dim=6, chunk_seconds=16, shared_space=True, known_steps=2, distillation_head=head
     )
-    return Grounder(shape, NETWORKS[name]).eval()
+    return Grounder(shape, "dense" if name == "dense" else "regression", asdict(NETWORKS[name])).eval()
 
 
 def answers(model, inputs):
     output = model.network(inputs)[0]
-    return torch.stack([output, model.network.arrange(output, inputs)], dim=-1) if model.is_dense else output
+    return torch.stack([output, model.network.arrange(output, inputs)], dim=-1) if model.network.scores_rows else output
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_padding_changes_nothing(name):
     model, video, text = grounder(name), torch.randn(1, 16, 6), torch.randn(1, 4, 6)
-    padded = Inputs(video, torch.arange(16)[None] < 9, text, torch.arange(4)[None] < 2)
-    bare = answers(model, Inputs(video[:, :9], padded.video_valid[:, :9], text[:, :2], padded.text_valid[:, :2]))
+    padded = GroundingInputs(video, torch.arange(16)[None] < 9, text, torch.arange(4)[None] < 2)
+    bare = answers(
+        model, GroundingInputs(video[:, :9], padded.video_valid[:, :9], text[:, :2], padded.text_valid[:, :2])
+    )
     torch.testing.assert_close(answers(model, padded)[:, :2, : bare.shape[2]], bare, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_networks_train_in_mixed_precision(name):
     model = grounder(name).train()
-    inputs = Inputs(torch.randn(2, 16, 6), torch.ones(2, 16).bool(), torch.randn(2, 3, 6), torch.ones(2, 3).bool())
+    inputs = GroundingInputs(
+        torch.randn(2, 16, 6), torch.ones(2, 16).bool(), torch.randn(2, 3, 6), torch.ones(2, 3).bool()
+    )
     with torch.autocast("cpu", dtype=torch.bfloat16):
         output = answers(model, inputs)
     output.sum().backward()
@@ -115,13 +117,13 @@ def test_plain_and_distilled_start_from_the_same_weights():
 
 def test_at_the_papers_sizes_the_model_has_about_88_million_weights():
     settings = replace(NETWORKS["paper"], width=512, heads=8, layers=6)
-    shape = GrounderShape(
+    shape = GroundingConfig(
         video_dim=4096, text_dim=4096, chunk_seconds=64, shared_space=True, known_steps=0, distillation_head="linear"
     )
     with torch.device("meta"):
-        assert sum(parameter.numel() for parameter in Grounder(shape, settings).parameters()) == pytest.approx(
-            88e6, rel=0.02
-        )
+        assert sum(
+            parameter.numel() for parameter in Grounder(shape, "regression", asdict(settings)).parameters()
+        ) == pytest.approx(88e6, rel=0.02)
 
 
 @pytest.mark.parametrize("seconds", [1, 16, 17, 300])
@@ -138,7 +140,7 @@ def test_a_model_comes_back_from_its_folder(tmp_path, name):
     model = grounder(name, "mlp")
     model.save(tmp_path)
     loaded = Grounder.load(tmp_path)
-    assert (loaded.shape, loaded.settings) == (model.shape, model.settings)
+    assert (loaded.config, loaded.settings) == (model.config, model.settings)
     torch.testing.assert_close(loaded.state_dict(), model.state_dict())
 
 

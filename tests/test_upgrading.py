@@ -11,7 +11,7 @@ from pipeline_lib.api.defaults import overlay, template_path
 from pipeline_lib.cli.upgrading import upgrade_workspace
 from pipeline_lib.cli.workspace import make_workspace
 from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.runtime.sections import load_yaml
+from pipeline_lib.runtime.settings import load_yaml
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.shards import open_shard, read_shard_index
 from pipeline_lib.storage.tables import declare, read_rows, write_table

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.storage.row_time import row_count
 from pipeline_lib.video import container, decoding, sample_frames
-from pipeline_lib.video.clock import row_count
 from pipeline_lib.video.decord_sampling import sample_with_decord
 from pipeline_lib.video.picture import Framing
 from pipeline_lib.video.probe import estimate_seconds

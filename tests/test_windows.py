@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipeline_lib.distillation.grounding.windows import WindowSampler, cut_windows, even_windows
+from pipeline_lib.tasks.grounding.windows import WindowSampler, cut_windows, even_windows
 from pipeline_lib.training.corpus import load_corpus
 from tests.builders.corpus import ranking_table, tagged_corpus, write_shards
 from tests.builders.settings import params
@@ -20,7 +20,7 @@ def test_views_are_joined_in_take_time(tmp_path):
 def test_ranks_close_up_around_a_view_without_features(tmp_path):
     write_shards(tmp_path, {("t", camera): np.zeros((2, 1)) for camera in ("ego", "a", "b", "unranked")})
     corpus = load_corpus(tmp_path, ["t"], rankings=ranking_table([["ego", "broken", "b", "a"]] * 3))
-    assert corpus.rank_of.tolist() == corpus.view_at.tolist() == [[0, 2, 1, -1]] * 2
+    assert corpus.rank_of.tolist() == [[0, 2, 1, -1]] * 2
 
 
 @pytest.mark.parametrize(

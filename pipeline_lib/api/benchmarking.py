@@ -11,27 +11,30 @@ from pipeline_lib.datasets.benchmarks import egoexolearn
 from pipeline_lib.datasets.benchmarks.ae2 import read_ae2
 from pipeline_lib.datasets.benchmarks.egoexolearn import Span
 from pipeline_lib.datasets.catalog import View
-from pipeline_lib.datasets.listing import visible_files
-from pipeline_lib.datasets.names import VIDEO_SUFFIXES
-from pipeline_lib.evaluation.results import Results
+from pipeline_lib.datasets.names import VIDEO_SUFFIXES, visible_files
+from pipeline_lib.evaluation.scores import Results
 from pipeline_lib.geometry.poses import unit
-from pipeline_lib.prism.clips import frames_within
-from pipeline_lib.prism.evaluation import egoexolearn as tasks
-from pipeline_lib.prism.evaluation.phases import PhaseSet, PhaseVideo, evaluate_phases
-from pipeline_lib.prism.networks import INVARIANT
+from pipeline_lib.methods.prism import INVARIANT
 from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.progress import counted
+from pipeline_lib.tasks.prism.data import frames_within
+from pipeline_lib.tasks.prism.evaluate import egoexolearn as tasks
+from pipeline_lib.tasks.prism.evaluate.phases import PhaseSet, PhaseVideo, evaluate_phases
 
 _TAU_STRIDE = 5
 
 
 def run_ae2(root: Path, reader: VideoReader, resamples: int) -> Results:
+    """Takes AE2's four measures of PRISM and the backbone, on each of its sets."""
     assert reader.prism
-    problems, sets = list[Problem](), []
+    problems = list[Problem]()
+    sets = []
     for name, videos in read_ae2(root, problems).items():
-        views, by_split = _readable(reader, [video.path for video in videos], problems), defaultdict(list)
+        views = _readable(reader, [video.path for video in videos], problems)
+        by_split = defaultdict(list)
         for video in (video for video in videos if video.path in views):
-            view, frames = views[video.path], np.arange(len(video.phases))
+            view = views[video.path]
+            frames = np.arange(len(video.phases))
             times = (frames + 0.5) / len(frames) * view.seconds
             stream = reader.prism.streams(reader.prism.split(reader.tokens(view)))[:, INVARIANT]
             vectors = {
@@ -48,8 +51,12 @@ def run_ae2(root: Path, reader: VideoReader, resamples: int) -> Results:
 
 
 def run_egoexolearn(root: Path, videos: Path, split: str, reader: VideoReader, resamples: int) -> Results:
-    """Annotation files are found by name, anywhere under `root`. A task without its files is left out."""
-    files, results = {path.name: path for path in visible_files(root)}, Results()
+    """Scores association, anticipation and skill.
+
+    Annotation files are found by name, anywhere under `root`. A task without its files is left out.
+    """
+    files = {path.name: path for path in visible_files(root)}
+    results = Results()
 
     def has(task: str, *names: str) -> bool:
         if missing := [name for name in names if name not in files]:
@@ -62,7 +69,8 @@ def run_egoexolearn(root: Path, videos: Path, split: str, reader: VideoReader, r
     associations = egoexolearn.read_associations(files[questions]) if has("association", questions) else []
     actions = {}
     for view, kind in [(view, kind) for view in ("ego", "exo") for kind in ("verb", "noun")]:
-        tables, ids = [f"{view}_{each}_valid.csv" for each in ("train", split)], f"valid_{kind}s.txt"
+        tables = [f"{view}_{each}_valid.csv" for each in ("train", split)]
+        ids = f"valid_{kind}s.txt"
         if has(f"anticipation of {view} {kind}s", *tables, ids):
             valid = egoexolearn.read_valid_ids(files[ids])
             own = [tasks.observed(egoexolearn.read_actions(files[table], kind, valid)) for table in tables]
@@ -81,6 +89,7 @@ def run_egoexolearn(root: Path, videos: Path, split: str, reader: VideoReader, r
 
 
 def _readable(reader: VideoReader, paths: list[Path], problems: list[Problem]) -> dict[Path, View]:
+    """Prepares these videos, and lists those that cannot be read as problems."""
     prepared = reader.prepare(paths)
     failed = [error for error in prepared.values() if isinstance(error, InputError)]
     problems += [Problem(path=error.where, problem=error.cause, remedy=error.remedy) for error in failed]
@@ -88,15 +97,17 @@ def _readable(reader: VideoReader, paths: list[Path], problems: list[Problem]) -
 
 
 def _at(times: np.ndarray, rows: np.ndarray, rate: int) -> np.ndarray:
-    """Unit vectors, on the line between the two nearest rows."""
+    """Interpolates (rows, dim) vectors at these times, and scales them to length one."""
     places = (times * rate - 0.5).clip(0, len(rows) - 1)
     weight = (places % 1)[:, None]
     return unit((1 - weight) * rows[np.floor(places).astype(int)] + weight * rows[np.ceil(places).astype(int)])
 
 
 def _embed_spans(spans: Iterable[Span], folder: Path, reader: VideoReader, results: Results) -> tasks.Vectors:
+    """Encodes each span by PRISM and by the backbone. Those whose video is missing are left out."""
     assert reader.prism
-    by_video, vectors = defaultdict(list), {"backbone": dict[Span, np.ndarray](), "prism": {}}
+    by_video = defaultdict(list)
+    vectors = {"backbone": dict[Span, np.ndarray](), "prism": {}}
     for span in sorted(spans):
         by_video[span.video].append(span)
     on_disk = {path.stem: path for path in visible_files(folder) if path.suffix.lower() in VIDEO_SUFFIXES}
@@ -106,8 +117,11 @@ def _embed_spans(spans: Iterable[Span], folder: Path, reader: VideoReader, resul
     for path, view in _readable(
         reader, [on_disk[name] for name in by_video if name in on_disk], results.problems
     ).items():
-        own, tokens, rows = by_video[path.stem], reader.tokens(view), reader.features(view).astype(np.float32)
-        times, rate = [(span.start_seconds, span.end_seconds) for span in own], reader.prism.frames_per_second
+        own = by_video[path.stem]
+        tokens = reader.tokens(view)
+        rows = reader.features(view).astype(np.float32)
+        times = [(span.start_seconds, span.end_seconds) for span in own]
+        rate = reader.prism.frames_per_second
         runs = [frames_within(view, *span, rate, len(tokens)) for span in times]
         vectors["prism"] |= zip(own, reader.prism.clips(reader.prism.split(tokens), runs)[:, INVARIANT], strict=True)
         pooled = [

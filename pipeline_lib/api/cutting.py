@@ -40,7 +40,9 @@ def cut(
 
     The ego fills in where no exo view records. A better view is cut to if it lasts beyond `hold_seconds`.
     """
-    root, out, defaults = Path(root), Path(out), Defaults(Path(params) if params else None)
+    root = Path(root)
+    out = Path(out)
+    defaults = Defaults(Path(params) if params else None)
     if out.suffix.lower() != ".mp4":
         raise InputError(out, "the video is written as MP4", "End the name in .mp4.")
     ranking = defaults.section("ranking", RankingSettings, method=method)
@@ -56,7 +58,8 @@ def cut(
     rankings = pl.DataFrame(found.rankings)
     if set(rankings["basis"]) <= {"listed_order", "fixed_order"}:
         log.warning("No poses say where the action is, so the best view never changes.")
-    chosen, seconds = choose_views(rankings, views, hold_seconds), found.catalog.takes[0].seconds
+    chosen = choose_views(rankings, views, hold_seconds)
+    seconds = found.catalog.takes[0].seconds
     rate = min(_FASTEST_RATE, whole_frame_rate(root / views[chosen[0]].path))
     write_video(out, _frames(root, views, chosen, rate, max(1, round(seconds * rate))), rate)
     runs = runs_of(chosen)
@@ -82,16 +85,19 @@ def choose_views(rankings: pl.DataFrame, views: list[View], hold_seconds: float)
 
 
 def _frames(root: Path, views: list[View], chosen: np.ndarray, rate: int, count: int) -> Iterator[np.ndarray]:
+    """Yields the film's frames, each from the view that was chosen for its second."""
     with closing(sample_frames(root / views[np.bincount(chosen).argmax()].path)) as usual:
         height, width = (max(2, side // 2 * 2) for side in next(usual).shape[:2])
     framing = Framing((width, height), "pad")
     sources = {place: sample_with_pyav(root / views[place].path, rate, framing, []) for place in set(chosen.tolist())}
-    taken, last = dict.fromkeys(sources, 0), dict[int, np.ndarray]()
+    taken = dict.fromkeys(sources, 0)
+    last = dict[int, np.ndarray]()
     with progress("Cutting", count) as advance:
         for number in range(count):
             place = int(chosen[min(number // rate, len(chosen) - 1)])
             while taken[place] <= max(0, math.floor(number + 0.5 - views[place].offset_seconds * rate)):
                 frame = next(sources[place], None)
-                last[place], taken[place] = last[place] if frame is None else frame, taken[place] + 1
+                last[place] = last[place] if frame is None else frame
+                taken[place] = taken[place] + 1
             yield last[place]
             advance(1)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pipeline_lib.runtime.errors import require_choice
 from pipeline_lib.runtime.machine import MachineSettings
-from pipeline_lib.runtime.sections import load_yaml, parse_section
+from pipeline_lib.runtime.settings import load_yaml, parse_section
 
 T = TypeVar("T")
 
@@ -14,18 +14,20 @@ _HERE = Path(__file__).parent
 
 
 def template_path(name: str) -> Path:
-    """A wheel has a copy; a checkout has the file itself at its root."""
+    """The shipped file of this name. A wheel has a copy; a checkout has the file itself at its root."""
     packaged = _HERE / "template" / name
     return packaged if packaged.is_file() else _HERE.parent.parent / name
 
 
 def load_preset(name: str) -> dict[str, Any]:
+    """The parameters that a preset changes."""
     presets = {path.stem: path for path in sorted((_HERE / "presets").glob("*.yaml"))}
     require_choice("--preset", name, ["demo", *presets])
     return {} if name == "demo" else load_yaml(presets[name])
 
 
 def overlay(base: MutableMapping[str, Any], changes: Mapping[str, Any]) -> None:
+    """Writes nested `changes` into `base`, in place."""
     for key, value in changes.items():
         if isinstance(value, Mapping) and isinstance(base.get(key), MutableMapping):
             overlay(base[key], value)
@@ -37,13 +39,14 @@ class Defaults:
     """A command's settings: the shipped parameters, under those of `--params`, under its own options."""
 
     def __init__(self, params: Path | None = None, preset: str = "demo") -> None:
-        self._params, self._source = load_yaml(template_path("params.yaml")), params or "the options"
+        self._params = load_yaml(template_path("params.yaml"))
+        self._source = params or "the options"
         overlay(self._params, load_preset(preset))
         if params:
             overlay(self._params, load_yaml(params))
 
     def section(self, name: str, kind: type[T], **options: Any) -> T:
-        """An option that is None was not given."""
+        """Checks and returns one section, with these options on top. An option that is None was not given."""
         given = {key: value for key, value in options.items() if value is not None}
         return parse_section(kind, self._params[name] | given, name, self._source)
 

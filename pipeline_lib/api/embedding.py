@@ -13,19 +13,19 @@ import torch
 
 from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.api.videos import VideoReader
-from pipeline_lib.distillation.projection import Projection
-from pipeline_lib.distillation.recognition.encoders import ClipEncoder
-from pipeline_lib.distillation.recognition.model import Recognizer
 from pipeline_lib.evaluation.verdicts import warn_if_beaten
+from pipeline_lib.features.cache import FeatureCache
 from pipeline_lib.features.settings import FeatureSettings
-from pipeline_lib.features.shelf import Shelf
-from pipeline_lib.prism.streams import STREAMS
+from pipeline_lib.methods.prism import STREAMS
+from pipeline_lib.methods.recognition import ClipEncoder
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import log
 from pipeline_lib.storage.shards import write_shard
 from pipeline_lib.storage.store import Store, scratch_store
+from pipeline_lib.tasks.alignment.model import Projection
+from pipeline_lib.tasks.recognition.model import Recognizer
 from pipeline_lib.training.model_folder import read_description
 
 _VIDEOS_PER_WORKER = 16  # between writes, so that an interrupted run leaves most of its files
@@ -43,7 +43,7 @@ def embed(
     ego: bool = False,
     device: str | None = None,
 ) -> np.ndarray:
-    """(rows, dim) float32, from a trained model's folder, or else as a backbone's own output.
+    """Gives a video's (rows, dim) float32 vectors, from a trained model's folder or else as a backbone's own output.
 
     `stream` chooses between PRISM's two. `ego` tells a grounding model that the camera is head-worn.
     """
@@ -62,20 +62,25 @@ def embed(
 
 
 def refuse_both(*backbone_options: object) -> None:
+    """Refuses options for a backbone beside a trained model."""
     if any(option is not None for option in backbone_options):
         raise InputError("model", "a trained model brings its own backbone and settings", "Give one or the other.")
 
 
 def own_output(settings: FeatureSettings) -> FeatureSettings:
-    """The demo's size and pooling suit its own world, not any video."""
+    """Settings for a backbone's own vector at its own size. The demo's size and pooling suit only its world."""
     return replace(settings, size=None, layers=(-1,), pooling="output")
 
 
 def by_backbone(settings: FeatureSettings, machine: MachineSettings, store: Store) -> Embedder:
-    return VideoReader(Shelf(Path(), store, settings, locate_model(settings.backbone, Path.cwd())), machine), np.asarray
+    """Embeds with a pretrained backbone alone."""
+    return VideoReader(
+        FeatureCache(Path(), store, settings, locate_model(settings.backbone, Path.cwd())), machine
+    ), np.asarray
 
 
 def by_model(folder: Path, stream: str, machine: MachineSettings, store: Store, *, is_ego: bool) -> Embedder:
+    """Embeds with the trained model in a folder, whatever its task."""
     task = read_description(folder, "prism", "grounding", "align", "recognition")["task"]
     if stream not in (STREAMS if task == "prism" else ["invariant"]):
         raise InputError(folder, f"it has no stream {stream!r}", "PRISM has invariant and variant.")
@@ -93,7 +98,8 @@ def by_model(folder: Path, stream: str, machine: MachineSettings, store: Store, 
                 encoder.requires_grad_(False).around_each_row(torch.from_numpy(rows), reader.rows_per_second).numpy()
             ),
         )
-    own, folder = folder, folder / "align" if task == "grounding" else folder
+    own = folder
+    folder = folder / "align" if task == "grounding" else folder
     projection = Projection.load(folder)
     warn_if_beaten(own)
     reader = VideoReader.like(projection.recipes["features"], folder, machine, store)
@@ -101,9 +107,12 @@ def by_model(folder: Path, stream: str, machine: MachineSettings, store: Store, 
 
 
 def embed_videos(videos: list[Path], out: Path, embedder: Embedder) -> pl.DataFrame:
-    """One row for each video: where its file went, or nulls if it cannot be read."""
-    (reader, finish), names, rows = embedder, output_names(videos), list[tuple]()
-    paths, count = list(names), _VIDEOS_PER_WORKER * reader.machine.worker_count
+    """Writes each video's vectors. Returns a row for each: where its file went, or nulls if it cannot be read."""
+    (reader, finish) = embedder
+    names = output_names(videos)
+    rows = list[tuple]()
+    paths = list(names)
+    count = _VIDEOS_PER_WORKER * reader.machine.worker_count
     groups = (reader.prepare(paths[start : start + count]).items() for start in range(0, len(paths), count))
     for path, view in itertools.chain.from_iterable(groups):
         if isinstance(view, InputError):
@@ -121,7 +130,7 @@ def embed_videos(videos: list[Path], out: Path, embedder: Embedder) -> pl.DataFr
 
 
 def output_names(videos: list[Path]) -> dict[Path, Path]:
-    """`<stem>.npz`. Videos with one stem, such as `take1/cam01.mp4` and `take2/cam01.mp4`, keep their folders."""
+    """Names each video's file `<stem>.npz`. Videos with one stem, such as `take1/cam01.mp4`, keep their folders."""
     paths = list(dict.fromkeys(Path(os.path.normpath(video.absolute())) for video in videos))
     stems = Counter(path.stem.casefold() for path in paths)
     clashing = [path for path in paths if stems[path.stem.casefold()] > 1]

@@ -6,16 +6,16 @@ from pathlib import Path
 import polars as pl
 
 from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.api.videos import VideoReader, cameras, loose_view
-from pipeline_lib.distillation.grounding.decoding import all_spans
-from pipeline_lib.distillation.grounding.fusing import fuse
-from pipeline_lib.distillation.grounding.model import Grounder
-from pipeline_lib.distillation.projection import Projection
+from pipeline_lib.api.videos import VideoReader, cameras, view_of_file
 from pipeline_lib.evaluation.verdicts import warn_if_beaten
 from pipeline_lib.language.text_vectors import embed_like
+from pipeline_lib.methods.grounding.decoding import all_spans
 from pipeline_lib.runtime.devices import choose_device
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.store import scratch_store
+from pipeline_lib.tasks.alignment.model import Projection
+from pipeline_lib.tasks.grounding.fusion import fuse
+from pipeline_lib.tasks.grounding.model import Grounder
 
 _COLUMNS = {"text": pl.String, "start_seconds": pl.Float64, "end_seconds": pl.Float64, "confidence": pl.Float64}
 
@@ -29,19 +29,20 @@ def ground(
     ego: bool = False,
     device: str | None = None,
 ) -> pl.DataFrame:
-    """Any number of spans for each text, in order of time. `model` is a dense grounding model's folder.
+    """Finds any number of spans for each text, in order of time. `model` is a dense grounding model's folder.
 
     `with_videos` are further cameras that start at the same instant. `ego` is about `video` alone.
     """
-    folder, machine = Path(model), Defaults().machine(device)
+    folder = Path(model)
+    machine = Defaults().machine(device)
     paths = cameras(video, with_videos)
-    seconds = max(loose_view(path, machine).seconds for path in paths)
+    seconds = max(view_of_file(path, machine).seconds for path in paths)
     texts = list(dict.fromkeys([texts] if isinstance(texts, str) else texts))
     if not texts or not all(text.strip() for text in texts):
         raise InputError("texts", "there is nothing to look for in an empty one", "Name each step in a few words.")
     grounder = Grounder.load(folder).to(choose_device(machine.device))
     projection = Projection.load(folder / "align").to(grounder.device)
-    if not grounder.is_dense:
+    if not grounder.network.scores_rows:
         cause = "the paper's model gives exactly one span in each chunk, and cannot search a whole video"
         raise InputError(folder, cause, "Use data/models/grounding/dense.")
     warn_if_beaten(folder)

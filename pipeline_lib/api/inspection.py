@@ -18,7 +18,7 @@ from pipeline_lib.storage.store import scratch_store
 
 
 @dataclass(frozen=True)
-class Inspected:
+class Inspection:
     catalog: Catalog
     scenes: Scenes
     rankings: pa.Table | None
@@ -28,14 +28,14 @@ class Inspected:
 
 def inspect(
     root: Path, defaults: Defaults, poses: PoseSettings | None, ranking: RankingSettings, only_take: str | None = None
-) -> Inspected:
-    """Without `poses`, pose files are listed but not read."""
+) -> Inspection:
+    """Lists and ranks a data set. Without `poses`, pose files are listed but not read."""
     machine = defaults.machine()
     with scratch_store() as store:
         catalog = index_dataset(root, defaults.section("dataset", DatasetSettings), machine, store)
         names = [take.take for take in catalog.takes]
         if poses is None:
-            return Inspected(catalog, Scenes({}, [], {}), None, catalog.problems, names)
+            return Inspection(catalog, Scenes({}, [], {}), None, catalog.problems, names)
         supplied, of_table = read_supplied(root, catalog)
         if only_take is not None:
             catalog.keep_takes({only_take})
@@ -47,8 +47,9 @@ def inspect(
     ]
     # Having no poses at all is no fault. The summary's coverage shows it, and `rank` says it.
     problems = catalog.problems + errors + scenes.problems + of_table + [each for each in of_ranking if each.take]
-    return Inspected(catalog, scenes, rankings, [p for p in problems if only_take in (None, p.take)], names)
+    return Inspection(catalog, scenes, rankings, [p for p in problems if only_take in (None, p.take)], names)
 
 
 def _within(root: Path, path: str) -> str:
+    """Makes a path relative to the root, if it lies under it."""
     return Path(path).relative_to(root).as_posix() if Path(path).is_relative_to(root) else path

@@ -16,9 +16,9 @@ from pipeline_lib.datasets.names import NameFinder
 from pipeline_lib.datasets.settings import DatasetSettings
 from pipeline_lib.evaluation.settings import EvaluationSettings
 from pipeline_lib.evaluation.verdicts import warn_if_beaten, write_verdicts
-from pipeline_lib.features.collection import collect_features, shelf_for
+from pipeline_lib.features.cache import FeatureCache
+from pipeline_lib.features.extract import collect_features, open_cache
 from pipeline_lib.features.settings import FeatureSettings
-from pipeline_lib.features.shelf import Shelf
 from pipeline_lib.methods.labelling import Supervised
 from pipeline_lib.report.page.labels import describe_scores, render_labels
 from pipeline_lib.report.step_tables import write_step_tables
@@ -32,10 +32,10 @@ from pipeline_lib.storage.shards import RECIPE_NAME
 from pipeline_lib.storage.store import Store
 from pipeline_lib.storage.tables import write_table
 from pipeline_lib.tasks.labelling.data import load_takes
-from pipeline_lib.tasks.labelling.evaluation import cross_validated_scores
+from pipeline_lib.tasks.labelling.evaluate import cross_validated_scores
 from pipeline_lib.tasks.labelling.model import Labeller, train_labeller
 from pipeline_lib.tasks.labelling.settings import LabellingSettings
-from pipeline_lib.tasks.labelling.spans import Labelled, label_takes, worth_labelling
+from pipeline_lib.tasks.labelling.spans import LabelledTake, label_takes, worth_labelling
 from pipeline_lib.training.model_folder import holds_model
 from pipeline_lib.training.outcomes import NotTrainable
 from pipeline_lib.training.transfer import require_same_inputs
@@ -58,10 +58,13 @@ def label(
 
     It learns from every take that has steps, whatever its split. With `model`, nothing is learned.
     """
-    root, out, defaults = Path(root), Path(out), Defaults(Path(params) if params else None, "rig")
+    root = Path(root)
+    out = Path(out)
+    defaults = Defaults(Path(params) if params else None, "rig")
     if out.resolve().is_relative_to(root.resolve()):
         raise InputError(out, "it is inside the data set, which is never written to", "Choose another folder.")
-    settings, machine = defaults.section("labelling", LabellingSettings), defaults.machine(device)
+    settings = defaults.section("labelling", LabellingSettings)
+    machine = defaults.machine(device)
     folder = None if model is None else Path(model, "model") if holds_model(Path(model, "model")) else Path(model)
     given = folder and Labeller.load(folder)
     store = Store(out / ".store")
@@ -73,14 +76,14 @@ def label(
         raise InputError(root, "no readable take has labelled steps to learn from", remedy)
     if folder and given:
         warn_if_beaten(folder)
-        shelf = _shelf_like(given, folder, root, catalog, defaults, machine, store)
+        cache = _cache_like(given, folder, root, catalog, defaults, machine, store)
     else:
-        shelf = shelf_for(root, catalog.views, defaults.section("features", FeatureSettings), store, Path.cwd())
+        cache = open_cache(root, catalog.views, defaults.section("features", FeatureSettings), store, Path.cwd())
 
     views = [view for view in catalog.views if not (given and view.take in labelled)]
     with tempfile.TemporaryDirectory(".partial", ".", store.made_root()) as scratch:
         shards = Path(scratch)
-        catalog.problems += collect_features(shelf, views, shards, replace(machine, link_outputs=True)).problems
+        catalog.problems += collect_features(cache, views, shards, replace(machine, link_outputs=True)).problems
         recipe = json.loads((shards / RECIPE_NAME).read_bytes())
         takes, steps = load_takes(shards, catalog, {view.take for view in views})
         _name_unreadable({view.take for view in views} - {take.name for take in takes if take.views}, catalog)
@@ -104,6 +107,7 @@ def label(
 def _catalog(
     root: Path, defaults: Defaults, cameras: Sequence[str] | str | None, machine: MachineSettings, store: Store
 ) -> Catalog:
+    """Lists the data set with only the chosen cameras, and names the takes that are left without any."""
     dataset = defaults.section("dataset", DatasetSettings)
     catalog = index_dataset(root, replace(dataset, split=replace(dataset.split, labelled_takes=None)), machine, store)
     lost = {problem.take for problem in catalog.problems if problem.take and problem.camera}
@@ -126,7 +130,7 @@ def _name_unreadable(takes: set[str], catalog: Catalog, among: str = "") -> None
     catalog.problems[:0] = [Problem(take=take, problem=problem, remedy="Check its files.") for take in sorted(takes)]
 
 
-def _shelf_like(
+def _cache_like(
     model: Labeller,
     folder: Path,
     root: Path,
@@ -134,20 +138,21 @@ def _shelf_like(
     defaults: Defaults,
     machine: MachineSettings,
     store: Store,
-) -> Shelf:
+) -> FeatureCache:
+    """The cache of features that are made as a trained model's were."""
     recipe = model.recipes["features"]
     if not any(view.rows_per_second for view in catalog.views):
-        return replace(VideoReader.like(recipe, folder, machine, store).shelf, root=root)
+        return replace(VideoReader.like(recipe, folder, machine, store).cache, root=root)
     if not recipe["ready_made"]:
         raise InputError(folder, "it was trained on video, and these takes have ready-made features", "Give it video.")
     rates = {name: recipe[name] for name in ("rows_per_second", "frames_per_second")}
-    return Shelf(root, store, defaults.section("features", FeatureSettings, **rates), None)
+    return FeatureCache(root, store, defaults.section("features", FeatureSettings, **rates), None)
 
 
 def _write_steps(
     out: Path, spans: list[dict], root: Path, catalog: Catalog, machine: MachineSettings, store: Store
 ) -> None:
-    """An earlier steps.csv may hold a user's corrections. The store knows the digests of those that do not."""
+    """Writes the tables of steps, and first backs up a steps.csv that the user has edited."""
     path = out / "steps.csv"
     if path.exists() and not store.get_json("written", file_digest(path)[:32]):
         log.warning(
@@ -158,8 +163,9 @@ def _write_steps(
 
 
 def _report(
-    out: Path, model: Labeller, found: list[Labelled], catalog: Catalog, defaults: Defaults, *, is_new: bool
+    out: Path, model: Labeller, found: list[LabelledTake], catalog: Catalog, defaults: Defaults, *, is_new: bool
 ) -> None:
+    """Writes the model, its scores and the page, and says what to label next."""
     scores, held_out = [], []
     if is_new:
         assert isinstance(model.method, Supervised)

@@ -8,12 +8,11 @@ import polars as pl
 import torch
 
 from pipeline_lib.api.defaults import Defaults
-from pipeline_lib.api.videos import VideoReader, cameras, loose_view, span_within
-from pipeline_lib.distillation.recognition.encoders import PixelEncoder
-from pipeline_lib.distillation.recognition.model import Recognizer
+from pipeline_lib.api.videos import VideoReader, cameras, span_within, view_of_file
 from pipeline_lib.evaluation.verdicts import warn_if_beaten
 from pipeline_lib.runtime.devices import choose_device
 from pipeline_lib.storage.store import scratch_store
+from pipeline_lib.tasks.recognition.model import PixelEncoder, Recognizer
 from pipeline_lib.video import sample_frames
 
 
@@ -31,10 +30,12 @@ def recognize(
 
     `with_videos` are further cameras that start at the same instant. The mean of all cameras' logits decides.
     """
-    paths, folder, machine = cameras(video, with_videos), Path(model), Defaults().machine(device)
-    start, end = span_within(loose_view(paths[0], machine), start_seconds, end_seconds)
+    paths = cameras(video, with_videos)
+    folder = Path(model)
+    machine = Defaults().machine(device)
+    start, end = span_within(view_of_file(paths[0], machine), start_seconds, end_seconds)
     for path in paths[1:]:
-        span_within(loose_view(path, machine), start, end)
+        span_within(view_of_file(path, machine), start, end)
     recognizer = Recognizer.load(folder).to(choose_device(machine.device))
     warn_if_beaten(folder)
     encoder = recognizer.encoder
@@ -54,6 +55,7 @@ def recognize(
 
 
 def _frames_at(path: Path, seconds: np.ndarray, side: int) -> np.ndarray:
+    """A video's square frames at these rising seconds: uint8 (n, side, side, 3)."""
     kept = {}
     for second, frame in zip(range(seconds[-1] + 1), sample_frames(path, 1, (side, side)), strict=False):
         kept[int(seconds[np.searchsorted(seconds, second)])] = frame

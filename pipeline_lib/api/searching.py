@@ -15,15 +15,15 @@ from pipeline_lib.datasets.names import VIDEO_SUFFIXES
 from pipeline_lib.evaluation.verdicts import warn_if_beaten
 from pipeline_lib.geometry.poses import unit
 from pipeline_lib.language.text_vectors import embed_like
-from pipeline_lib.prism.clips import frames_within
-from pipeline_lib.prism.model import Prism
 from pipeline_lib.runtime.devices import choose_device
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import progress
+from pipeline_lib.storage.row_time import offset_rows
 from pipeline_lib.storage.shards import RECIPE_NAME, open_shard, read_shard_index
 from pipeline_lib.storage.store import scratch_store
+from pipeline_lib.tasks.prism.data import frames_within
+from pipeline_lib.tasks.prism.model import Prism
 from pipeline_lib.training.model_folder import model_digest
-from pipeline_lib.video.clock import offset_rows
 
 _COLUMNS = {"take": pl.String, "camera": pl.String} | dict.fromkeys(
     ["start_seconds", "end_seconds", "similarity"], pl.Float64
@@ -31,7 +31,7 @@ _COLUMNS = {"take": pl.String, "camera": pl.String} | dict.fromkeys(
 _USUAL_SECONDS, _LONGEST_SECONDS = 6, 32
 _VIEWS_FOR_THE_MEAN = 64
 
-Likeness = Callable[[np.ndarray], np.ndarray]
+Similarity = Callable[[np.ndarray], np.ndarray]
 """From (windows, rows, width) of the invariant stream, to a similarity for each."""
 
 
@@ -50,7 +50,8 @@ def search(
     `query` is a video, of which a part can be chosen, or a sentence. `model` is PRISM's folder. `index` is the
     `data/prism` that it wrote; by default the one beside it.
     """
-    folder, machine = Path(model), Defaults().machine(device)
+    folder = Path(model)
+    machine = Defaults().machine(device)
     prism = Prism.load(folder).to(choose_device(machine.device))
     streams = _streams_of(folder, index)
     shards = read_shard_index(streams / "invariant")
@@ -61,7 +62,8 @@ def search(
             view = reader.one(Path(query))
             rows = reader.rows(view).astype(np.float32)
         clip = rows[frames_within(view, *span_within(view, start_seconds, end_seconds), rate, len(rows))]
-        length, likeness = min(len(clip), _LONGEST_SECONDS * rate), _to_clip(unit(clip.mean(axis=0)))
+        length = min(len(clip), _LONGEST_SECONDS * rate)
+        similarity = _to_clip(unit(clip.mean(axis=0)))
     elif not query.strip() or (start_seconds, end_seconds) != (None, None):
         raise InputError("query", "a sentence needs words, and has no start or end", "Give a sentence, or a video.")
     else:
@@ -69,20 +71,26 @@ def search(
         some = shards[:: -(-len(shards) // _VIEWS_FOR_THE_MEAN)]
         setting = np.mean([open_shard(streams / "variant" / each["path"]).mean(0, np.float32) for each in some], axis=0)
         [text] = embed_like([query], prism.recipes["text"], folder, machine)
-        length, likeness = _USUAL_SECONDS * rate, lambda windows: prism.in_words(windows, setting) @ text
+        length = _USUAL_SECONDS * rate
+        similarity = _to_text(prism, setting, text)
     found = []
     with progress("Searching", len(shards)) as advance:
         for shard in shards:
-            found += _apart(_moments(streams / "invariant", shard, length, likeness), top)
+            found += _apart(_moments(streams / "invariant", shard, length, similarity), top)
             advance(1)
     return pl.DataFrame(_apart(found, top), _COLUMNS, orient="row")
 
 
-def _to_clip(clip: np.ndarray) -> Likeness:
+def _to_clip(clip: np.ndarray) -> Similarity:
     return lambda windows: unit(windows.mean(axis=1)) @ clip
 
 
+def _to_text(prism: Prism, setting: np.ndarray, text: np.ndarray) -> Similarity:
+    return lambda windows: prism.to_text_space(windows, setting) @ text
+
+
 def _streams_of(model: Path, index: Path | str | None) -> Path:
+    """Finds the indexed takes, and checks that this very model wrote them."""
     beside = model.resolve().parent.parent.parent / "prism"
     streams = Path(index) if index else beside if (beside / "invariant").is_dir() else Path("data/prism")
     if not (recipe := streams / "invariant" / RECIPE_NAME).is_file():
@@ -92,10 +100,13 @@ def _streams_of(model: Path, index: Path | str | None) -> Path:
     return streams
 
 
-def _moments(folder: Path, shard: dict[str, Any], length: int, likeness: Likeness) -> list[tuple]:
-    rows, rate = open_shard(folder / shard["path"]).astype(np.float32), shard["rows_per_second"]
-    length, shift = min(length, len(rows)), offset_rows(shard["offset_seconds"], rate)
-    similarities = likeness(sliding_window_view(rows, length, axis=0).swapaxes(1, 2)).tolist()
+def _moments(folder: Path, shard: dict[str, Any], length: int, similarity: Similarity) -> list[tuple]:
+    """Every window of one view, as its take, camera, start, end and similarity."""
+    rows = open_shard(folder / shard["path"]).astype(np.float32)
+    rate = shard["rows_per_second"]
+    length = min(length, len(rows))
+    shift = offset_rows(shard["offset_seconds"], rate)
+    similarities = similarity(sliding_window_view(rows, length, axis=0).swapaxes(1, 2)).tolist()
     return [
         (shard["take"], shard["camera"], max(0, start) / rate, (start + length) / rate, round(value, 4))
         for start, value in enumerate(similarities, shift)
@@ -104,6 +115,7 @@ def _moments(folder: Path, shard: dict[str, Any], length: int, likeness: Likenes
 
 
 def _apart(moments: list[tuple], top: int) -> list[tuple]:
+    """The `top` most similar moments, of which none overlap in one take."""
     kept: list[tuple] = []
     for moment in sorted(moments, key=lambda moment: -moment[4]):
         if len(kept) >= top:

@@ -10,18 +10,16 @@ from typing import TYPE_CHECKING, Any
 from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.datasets.benchmarks.frame_features import SUFFIXES, Orientation, read_frame_features
 from pipeline_lib.datasets.benchmarks.segmentation import SegmentationSet, find_layout
-from pipeline_lib.datasets.catalog import Catalog, Take, View
-from pipeline_lib.datasets.index_files import read_index
-from pipeline_lib.datasets.listing import visible_files
-from pipeline_lib.datasets.names import VIDEO_SUFFIXES
+from pipeline_lib.datasets.catalog import Catalog, Take, View, read_index
+from pipeline_lib.datasets.names import VIDEO_SUFFIXES, visible_files
+from pipeline_lib.methods.segmentation import Recording, Track
 from pipeline_lib.runtime.errors import InputError, Problem
-from pipeline_lib.runtime.sections import load_yaml
+from pipeline_lib.runtime.settings import load_yaml
 from pipeline_lib.storage.schemas import RANKINGS, SHARDS
 from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, extent, shard_name, write_shard
 from pipeline_lib.storage.store import Store
 from pipeline_lib.storage.tables import read_table, write_table
-from pipeline_lib.subactions.activities import UNNAMED, Activity, activities_of
-from pipeline_lib.subactions.recordings import Recording, Track
+from pipeline_lib.tasks.subactions.data import UNNAMED, Activity, activities_of
 
 if TYPE_CHECKING:
     from pipeline_lib.api.videos import VideoReader
@@ -31,6 +29,8 @@ _CALIBRATIONS = (".toml", ".tum")
 
 @dataclass(kw_only=True)
 class Source:
+    """A file or folder to segment, with the options for reading it."""
+
     root: Path
     defaults: Defaults
     device: str | None
@@ -50,6 +50,7 @@ class Source:
     """Likewise, the readable videos, with the folder that their paths start from."""
 
     def activities(self) -> Iterator[Activity]:
+        """Works out what `root` is, and loads its activities."""
         root = self.root
         if not root.exists():
             raise InputError(root, "there is no such file or folder", "Check the path.")
@@ -87,7 +88,8 @@ class Source:
         data = next((folder for folder in shards.resolve().parents if (folder / "index/takes.parquet").is_file()), None)
         if data is None:
             raise InputError(shards, "there is no data/index beside it", "Name the features inside their workspace.")
-        ranking, catalog = data / "rankings/training.parquet", read_index(data / "index", "takes", "views", "steps")
+        ranking = data / "rankings/training.parquet"
+        catalog = read_index(data / "index", "takes", "views", "steps")
         if (params := data.parent / "params.yaml").is_file():
             stated = load_yaml(params).get("dataset", {}).get("root") or "data/simulation/recordings"
             root = data.parent / Path(stated).expanduser()
@@ -109,10 +111,11 @@ class Source:
         return self._extracted(found.catalog, self.root, found.rankings)
 
     def _of_videos(self, videos: list[Path]) -> Iterator[Activity]:
-        """Each is a take of its own, which `steps.csv` and `takes.csv` call by its name without the suffix."""
+        """Reads each video as a take, which `steps.csv` and `takes.csv` call by its name without the suffix."""
         from pipeline_lib.datasets.folder.tables import read_steps, read_take_details
 
-        stems, catalog = [path.stem for path in videos], Catalog(layout="videos", problems=self.problems)
+        stems = [path.stem for path in videos]
+        catalog = Catalog(layout="videos", problems=self.problems)
         for path in videos:
             name = path.stem if stems.count(path.stem) == 1 else path.name
             catalog.takes.append(Take(take=name))
@@ -123,9 +126,11 @@ class Source:
         return self._extracted(catalog, videos[0].parent, None)
 
     def _extracted(self, catalog: Catalog, root: Path, rankings: Any) -> Iterator[Activity]:
+        """Extracts the features of a catalog's videos, and yields them by activity."""
         if any(view.rows_per_second for view in catalog.views):
             raise InputError(root, "it has ready-made features and no video", "Name its workspace's data/features.")
-        reader, rows = self._reader(), []
+        reader = self._reader()
+        rows = []
         prepared = reader.prepare([root / view.path for view in catalog.views])
         with tempfile.TemporaryDirectory() as scratch:
             for view in catalog.views:
@@ -136,7 +141,8 @@ class Source:
                         Problem(take=view.take, path=view.path, problem=loose.cause, remedy=loose.remedy)
                     )
                     continue
-                name, features = shard_name(view.take, view.camera), reader.rows(loose)
+                name = shard_name(view.take, view.camera)
+                features = reader.rows(loose)
                 write_shard(Path(scratch, name), features)
                 rows.append(
                     vars(view)
@@ -145,7 +151,7 @@ class Source:
                 )
             write_table(Path(scratch, INDEX_NAME), rows, SHARDS)
             self.videos = root, [view for view in catalog.views if isinstance(prepared[root / view.path], View)]
-            self.recipes = self.model[1] if self.model else {"features": reader.shelf.recipe}
+            self.recipes = self.model[1] if self.model else {"features": reader.cache.recipe}
             yield from activities_of(Path(scratch), catalog.takes, catalog, rankings, self.view_decay)
 
     def _reader(self) -> "VideoReader":

@@ -13,6 +13,7 @@ from pipeline_lib.api.segment_sources import Source
 from pipeline_lib.datasets.benchmarks.frame_features import Orientation
 from pipeline_lib.evaluation.settings import EvaluationSettings
 from pipeline_lib.evaluation.verdicts import warn_if_beaten
+from pipeline_lib.methods.segmentation import EqualSplit, Recording
 from pipeline_lib.report.timelines import draw_timelines
 from pipeline_lib.runtime.errors import InputError, require_choice
 from pipeline_lib.runtime.progress import counted, log, summarize_problems
@@ -20,11 +21,10 @@ from pipeline_lib.storage.files import file_names
 from pipeline_lib.storage.schemas import PROBLEMS, SCORES
 from pipeline_lib.storage.store import Store
 from pipeline_lib.storage.tables import to_table, write_table
-from pipeline_lib.subactions.activities import Activity
-from pipeline_lib.subactions.findings import FRAMES, SEGMENTS, USAGE, Findings
-from pipeline_lib.subactions.model import EqualSplit, SubactionModel, count_steps
-from pipeline_lib.subactions.recordings import Recording
-from pipeline_lib.subactions.settings import METHODS, SubactionSettings
+from pipeline_lib.tasks.subactions.data import Activity
+from pipeline_lib.tasks.subactions.model import SubactionModel, count_steps
+from pipeline_lib.tasks.subactions.results import FRAMES, SEGMENTS, USAGE, SegmentationResults
+from pipeline_lib.tasks.subactions.settings import METHODS, SubactionSettings
 from pipeline_lib.training.transfer import require_same_inputs
 
 _CONTROLS = ("equal_split", "cte")
@@ -52,7 +52,8 @@ def segment(
 
     With `model`, nothing is fitted: that model segments `root`, which may be one video.
     """
-    out, defaults = Path(out), Defaults(Path(params) if params else None)
+    out = Path(out)
+    defaults = Defaults(Path(params) if params else None)
     settings = defaults.section("subactions", SubactionSettings, steps=steps)
     require_choice("method", method or "all", ("all", *_CHOICES))
     require_choice("frames_in", frames_in, get_args(Orientation))
@@ -74,13 +75,16 @@ def segment(
     )
     asked = ["crossfit", "ude"] if method == "all" else [method or "crossfit"]
     models = {name: _unfitted(name, settings) for name in [*asked, *_CONTROLS]}
-    findings, pictures, on = Findings(), {}, defaults.machine(device).device
+    findings = SegmentationResults()
+    pictures = {}
+    on = defaults.machine(device).device
     for each in source.activities():
         if trained:
             require_same_inputs(Path(model or ""), trained.recipes, source.recipes)
             count, found = _apply(trained, each, activity, findings)
         elif activity in (None, each.name):
-            count, wanted = count_steps(each, settings.steps, seed), models if each.truths else asked
+            count = count_steps(each, settings.steps, seed)
+            wanted = models if each.truths else asked
             found = _fit([models[name] for name in wanted], each, count, seed, on, findings)
         else:
             continue
@@ -105,8 +109,9 @@ def segment(
 
 
 def _fit(
-    models: list[SubactionModel], data: Activity, steps: int, seed: int, device: str, findings: Findings
+    models: list[SubactionModel], data: Activity, steps: int, seed: int, device: str, findings: SegmentationResults
 ) -> dict[str, Found]:
+    """Fits each model to one activity, and returns their segmentations."""
     log.info("%s: %s, %s.", data.name, counted(len(data.recordings), "take"), counted(steps, "step"))
     found = {}
     for model in models:
@@ -121,12 +126,14 @@ def _unfitted(method: str, settings: SubactionSettings) -> SubactionModel:
 
 
 def _apply(
-    model: SubactionModel, data: Activity, named: str | None, findings: Findings
+    model: SubactionModel, data: Activity, named: str | None, findings: SegmentationResults
 ) -> tuple[int, dict[str, Found]]:
+    """Segments an activity with a trained model. Returns its number of steps, and the segmentations."""
     name = named or (data.name if data.name in model.steps or len(model.steps) > 1 else next(iter(model.steps)))
     if name not in model.steps:
         raise InputError("activity", f"the model has none called {name!r}", f"Name one of: {', '.join(model.steps)}.")
-    recordings, steps = data.seen_as(model.views), model.steps[name]
+    recordings = data.seen_as(model.views)
+    steps = model.steps[name]
     if (dim := recordings[0].tracks[0].features.shape[1]) != model.dim:
         cause = f"these features have {dim} values a frame, and the model's had {model.dim}"
         raise InputError(recordings[0].take, cause, "Use the same kind; if they are transposed, give --frames-in.")
@@ -139,7 +146,7 @@ def _apply(
     return steps, found
 
 
-def _write_findings(out: Path, findings: Findings, pictures: dict[str, bytes], resamples: int) -> None:
+def _write_findings(out: Path, findings: SegmentationResults, pictures: dict[str, bytes], resamples: int) -> None:
     write_table(out / "usage.parquet", findings.usage, USAGE)
     (out / "scores.parquet").unlink(missing_ok=True)  # an earlier run's would pass for this one's
     if scores := findings.scores(resamples):

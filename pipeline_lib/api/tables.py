@@ -17,11 +17,13 @@ _SHORT_NAMES = {
 
 
 def load_table(name: str, workspace: Path | str = ".", rev: str | None = None) -> pl.DataFrame:
-    """`name` is a table's path under `data/`, such as `predictions/grounding/dense`, or a short one such as `scores`.
+    """Reads a table by its path under `data/`, such as `predictions/grounding/dense`, or by a short name such as
+    `scores`.
 
     `workspace` is the workspace or any folder in it. `rev` is the name of a DVC experiment, or a git revision.
     """
-    root, stem = workspace_root(workspace), name.removeprefix("data/").removesuffix(".parquet").removesuffix(".csv")
+    root = workspace_root(workspace)
+    stem = name.removeprefix("data/").removesuffix(".parquet").removesuffix(".csv")
     path = f"data/{_SHORT_NAMES.get(stem, stem)}.{'csv' if stem.startswith('curves/') else 'parquet'}"
     content = _read_now(root, path) if rev is None else read_revision(root, path, rev)
     try:
@@ -42,6 +44,7 @@ def list_experiments(workspace: Path | str = ".") -> list[str]:
 
 
 def workspace_root(folder: Path | str) -> Path:
+    """The folder with `dvc.yaml` that this one lies in."""
     start = Path(folder).expanduser().resolve()
     root = next((each for each in (start, *start.parents) if (each / "dvc.yaml").is_file()), None)
     if root is None or not start.is_dir():
@@ -50,6 +53,7 @@ def workspace_root(folder: Path | str) -> Path:
 
 
 def read_revision(root: Path, path: str, rev: str) -> bytes:
+    """The content of a file in a DVC experiment or a git revision."""
     import dvc.api
     from dvc.exceptions import DvcException
 

@@ -9,27 +9,27 @@ import numpy as np
 
 from pipeline_lib.datasets.catalog import View
 from pipeline_lib.evaluation.verdicts import warn_if_beaten
-from pipeline_lib.features.making import Wanted, make_shards
+from pipeline_lib.features.cache import FeatureCache
+from pipeline_lib.features.extract import ExtractionRequest, extract
 from pipeline_lib.features.settings import IMPLIED, FeatureSettings, PatchSettings
-from pipeline_lib.features.shelf import Shelf
 from pipeline_lib.features.tokens import TokenSource
-from pipeline_lib.prism.model import Prism
-from pipeline_lib.prism.streams import STREAMS
+from pipeline_lib.methods.prism import STREAMS
 from pipeline_lib.runtime.devices import choose_device
 from pipeline_lib.runtime.digests import quick_digest
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import same_model
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import log
-from pipeline_lib.runtime.sections import parse_section
+from pipeline_lib.runtime.settings import parse_section
 from pipeline_lib.runtime.workers import Failed, run_in_workers
 from pipeline_lib.storage.shards import open_shard
 from pipeline_lib.storage.store import Store
+from pipeline_lib.tasks.prism.model import Prism
 from pipeline_lib.video.probe import length_of
 
 
-def loose_views(paths: Sequence[Path], machine: MachineSettings) -> dict[Path, View | InputError]:
-    """Headers are read in workers, where a file that hangs or crashes the decoder costs only itself."""
+def views_of_files(paths: Sequence[Path], machine: MachineSettings) -> dict[Path, View | InputError]:
+    """Makes a view of each video file. Headers are read in workers, where a file that hangs costs only itself."""
     found: dict[int, View | InputError] = {}
     for index, item in run_in_workers(
         length_of, paths, workers=machine.worker_count, stall_seconds=machine.stall_seconds
@@ -44,17 +44,19 @@ def loose_views(paths: Sequence[Path], machine: MachineSettings) -> dict[Path, V
     return {path: found[index] for index, path in enumerate(paths)}
 
 
-def loose_view(path: Path, machine: MachineSettings) -> View:
-    if isinstance(view := loose_views([path], machine)[path], InputError):
+def view_of_file(path: Path, machine: MachineSettings) -> View:
+    if isinstance(view := views_of_files([path], machine)[path], InputError):
         raise view
     return view
 
 
 def cameras(video: Path | str, others: Sequence[Path | str] | Path | str) -> list[Path]:
+    """The distinct paths of a video and of its further cameras."""
     return list(dict.fromkeys(map(Path, [video, *([others] if isinstance(others, Path | str) else others)])))
 
 
 def span_within(view: View, start: float | None, end: float | None) -> tuple[float, float]:
+    """Completes a start and an end within a video, and refuses a span that lies outside it."""
     span = (start or 0.0, view.seconds if end is None else min(end, view.seconds))
     if (start, end) != (None, None) and not 0 <= span[0] < span[1]:
         cause = (
@@ -66,54 +68,57 @@ def span_within(view: View, start: float | None, end: float | None) -> tuple[flo
 
 @dataclass(frozen=True)
 class VideoReader:
-    shelf: Shelf
+    """Makes the features of video files, and PRISM's stream where a model reads that."""
+
+    cache: FeatureCache
     machine: MachineSettings
     prism: Prism | None = None
     stream: str = "invariant"
 
     @classmethod
     def like(cls, recipe: dict[str, Any], folder: Path, machine: MachineSettings, store: Store) -> "VideoReader":
-        """For the model in `folder`, whose features were made by `recipe`."""
+        """A reader for the model in `folder`, whose features were made by `recipe`."""
         if recipe.get("ready_made", True):
             cause = "it was trained on ready-made features, which only their maker can compute"
             raise InputError(folder, cause, "Train on video.")
         stated = {key.name: (IMPLIED | recipe)[key.name] for key in fields(FeatureSettings)}
         settings = parse_section(FeatureSettings, stated, "", folder)
-        shelf = Shelf(Path(), store, settings, same_model(settings.backbone, recipe["revision"], folder))
+        cache = FeatureCache(Path(), store, settings, same_model(settings.backbone, recipe["revision"], folder))
         prism = Prism.load(folder / "prism").to(choose_device(machine.device)) if "prism" in recipe else None
-        return cls(shelf, machine, prism)
+        return cls(cache, machine, prism)
 
     @classmethod
     def of_prism(
         cls, folder: Path, machine: MachineSettings, store: Store, prism: Prism | None = None
     ) -> "VideoReader":
-        """`prism` is the folder's model, where the caller has loaded it already."""
+        """A reader of PRISM's stream. `prism` is the folder's model, where the caller has loaded it already."""
         prism = prism or Prism.load(folder).to(choose_device(machine.device))
         warn_if_beaten(folder)
         return replace(cls.like(prism.recipes["features"], folder, machine, store), prism=prism)
 
     @property
     def rows_per_second(self) -> int:
-        return self.shelf.settings.rows_per_second
+        return self.cache.settings.rows_per_second
 
     def prepare(self, paths: Sequence[Path]) -> dict[Path, View | InputError]:
-        """Decodes each video once. One that cannot be read costs only itself."""
-        found = loose_views(paths, self.machine)
-        views, shelf = {path: view for path, view in found.items() if isinstance(view, View)}, self.shelf
-        patches = self._tokens.settings if self.prism and shelf.gives_patches else None
+        """Decodes each video once, into the store. One that cannot be read gets its error in place of a view."""
+        found = views_of_files(paths, self.machine)
+        views = {path: view for path, view in found.items() if isinstance(view, View)}
+        cache = self.cache
+        patches = self._tokens.settings if self.prism and cache.gives_patches else None
         missing = {
-            view.digest: Wanted(view, patches)
+            view.digest: ExtractionRequest(view, patches)
             for view in views.values()
             if not (
-                shelf.store.holds(shelf.features(view))
-                and (not patches or shelf.store.holds(shelf.patches(view, patches)))
+                cache.store.holds(cache.features(view))
+                and (not patches or cache.store.holds(cache.patches(view, patches)))
             )
         }
-        failures = make_shards(shelf, list(missing.values()), self.machine)
+        failures = extract(cache, list(missing.values()), self.machine)
         for path, view in views.items():
-            if failure := failures.get(shelf.key(view)):
+            if failure := failures.get(cache.key(view)):
                 found[path] = InputError(path, failure.cause, failure.remedy)
-            for note in shelf.notes(view):
+            for note in cache.notes(view):
                 log.warning("%s: %s.", path, note)
         return found
 
@@ -130,10 +135,11 @@ class VideoReader:
         return self.all([path])[0]
 
     def features(self, view: View) -> np.ndarray:
-        """The backbone's, (rows, dim)."""
-        return np.array(open_shard(self.shelf.features(view)))
+        """The backbone's (rows, dim) features of a prepared view."""
+        return np.array(open_shard(self.cache.features(view)))
 
     def tokens(self, view: View) -> np.ndarray:
+        """The (frames, cells, values) patch tokens of a prepared view."""
         return self._tokens.open(self._tokens.keep([view])[0])
 
     def rows(self, view: View) -> np.ndarray:
@@ -147,4 +153,4 @@ class VideoReader:
         assert self.prism
         recipe = self.prism.recipes["patches"]
         settings = PatchSettings(grid=tuple(recipe["grid"]), foreground=recipe["foreground"], keep="all")
-        return TokenSource(self.shelf, settings, self.machine)
+        return TokenSource(self.cache, settings, self.machine)

@@ -15,6 +15,7 @@ from pipeline_lib.storage.tables import write_table
 def run_benchmark(
     name: str, root: Path, out: Path, model: Path, videos: Path, split: str, device: str | None
 ) -> list[str]:
+    """Scores PRISM on a benchmark, writes the tables to `out`, and returns the lines to print."""
     require_choice("benchmark", name, ("ae2", "egoexolearn"))
     require_choice("--split", split, ("val", "test"))
     for folder in (root, videos):

@@ -16,17 +16,22 @@ from pipeline_lib.runtime.digests import folder_digest
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.machine import usable_cores
 from pipeline_lib.runtime.progress import counted, log
-from pipeline_lib.runtime.sections import load_yaml
+from pipeline_lib.runtime.settings import load_yaml
 from pipeline_lib.storage.store import key_of
 
 _SHARED_STAGES = ("features", "rank", "embed_text", "embed_steps", "evaluate@ranking")
 
 
 class Experiments:
-    """Names hold a digest of the parameters, data and code, so an experiment is reused only while it is current."""
+    """Runs and reads a study's experiments.
+
+    Names hold a digest of the parameters, data and code, so an experiment is reused only while it is current.
+    """
 
     def __init__(self, seeds: int, jobs: int) -> None:
-        self.params, self._seeds, self._jobs = load_yaml(Path("params.yaml")), range(seeds), jobs
+        self.params = load_yaml(Path("params.yaml"))
+        self._seeds = range(seeds)
+        self._jobs = jobs
         log.info("Bringing the stages that all experiments share up to date.")
         self._dvc("repro", *_SHARED_STAGES)
         tracked = self.params | {"machine": None}
@@ -35,6 +40,7 @@ class Experiments:
         )
 
     def run(self, runs: list[Run]) -> None:
+        """Runs each seed of each of these that has not been run before."""
         done = self._dvc("exp", "list", "--all-commits", "--name-only").split()
         waiting = [(run, seed) for run in runs for seed in self._seeds if self._name(run, seed) not in done]
         log.info(
@@ -42,7 +48,8 @@ class Experiments:
             counted(len(waiting), "experiment"),
             len(runs) * len(self._seeds) - len(waiting),
         )
-        started, pool = time.monotonic(), ThreadPoolExecutor(self._jobs)
+        started = time.monotonic()
+        pool = ThreadPoolExecutor(self._jobs)
         try:
             for count, name in enumerate(pool.map(lambda pair: self._run_one(*pair), waiting), 1):
                 minutes_left = (time.monotonic() - started) / max(count, self._jobs) * (len(waiting) - count) / 60
@@ -51,6 +58,7 @@ class Experiments:
             pool.shutdown(cancel_futures=True)
 
     def fetch(self, run: Run, path: str) -> list[pa.Table]:
+        """Reads one table under `data/` from each seed's experiment."""
         tables = []
         for name in (self._name(run, seed) for seed in self._seeds):
             try:
@@ -66,6 +74,7 @@ class Experiments:
         return f"{run.name}-seed{seed}-{key_of(self._state, run.models, run.changes)[:6]}"
 
     def _run_one(self, run: Run, seed: int) -> str:
+        """Runs one experiment with only its own models switched on, and returns its name."""
         changes = {"seed": str(seed), **run.changes}
         uses_prism = changes.get("input", self.params["input"]) == "prism"
         if run.changes.get("ranking.method") == "random":
@@ -79,6 +88,7 @@ class Experiments:
 
     @staticmethod
     def _dvc(*arguments: str, sharing: int = 1) -> str:
+        """Runs DVC, with its share of the cores, and returns what it printed."""
         # The stages take `python` from the path. Experiments side by side must not fight over the cores.
         environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         if sharing > 1:

@@ -14,7 +14,7 @@ _TASKS = ("grounding", "labelling", "recognition", "prism", "subactions", "align
 
 
 def export_model(model: Path, out: Path) -> list[str]:
-    """Returns the pretrained models' names. `out` appears only once it is whole."""
+    """Copies a model with its pretrained ones, and returns their names. `out` appears only once it is whole."""
     pretrained = _pretrained_under(model)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(out, "it exists already, and is never overwritten", "Name a new or an empty folder.")
@@ -38,7 +38,10 @@ def export_model(model: Path, out: Path) -> list[str]:
 
 
 def _pretrained_under(model: Path) -> list[ModelFiles]:
-    """A grounding model keeps its recipes in `align`. A copy of PRISM inside a model rests on the same backbone."""
+    """Finds the pretrained models that a model rests on.
+
+    A grounding model keeps its recipes in `align`. A copy of PRISM inside a model rests on the same backbone.
+    """
     described = read_description(model, *_TASKS)
     if described["task"] == "grounding":
         described = read_description(model / "align", "align")
@@ -48,6 +51,6 @@ def _pretrained_under(model: Path) -> list[ModelFiles]:
 
 
 def _copy(source: Path, folder: Path) -> None:
-    """Content alone: the hub's files and DVC's may be links, and read-only."""
+    """Copies a folder's content alone, as the hub's files and DVC's may be links, and read-only."""
     for relative in counted_files(source):
         link_or_copy(source / relative, folder / relative, link=False)

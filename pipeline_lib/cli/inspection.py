@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline_lib.api.inspection import Inspected
+from pipeline_lib.api.inspection import Inspection
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import counted, sized, summarize_problems
 from pipeline_lib.storage.schemas import RANKINGS
@@ -17,8 +17,8 @@ _EXAMPLES_SHOWN = 20
 _BYTES_PER_SECOND = 1000 * 2 * 3  # a thousand float16 values, in the store, data/ and DVC's cache
 
 
-def write_rankings(root: Path, found: Inspected, out: Path) -> str:
-    """Returns a sentence on what was written."""
+def write_rankings(root: Path, found: Inspection, out: Path) -> str:
+    """Writes the rankings table, and returns a sentence on it."""
     found.scenes.refuse_errors()
     summarize_problems(found.problems, "`crossview check`")
     if not found.rankings:
@@ -27,7 +27,7 @@ def write_rankings(root: Path, found: Inspected, out: Path) -> str:
     return f"Ranked {counted(len(found.catalog.takes), 'take')} into {out}; by basis: {_bases(found.rankings)}."
 
 
-def as_json(found: Inspected) -> str:
+def as_json(found: Inspection) -> str:
     catalog = found.catalog
     lists: dict[str, list[Any]] = {
         "takes": catalog.takes,
@@ -38,14 +38,17 @@ def as_json(found: Inspected) -> str:
     return json.dumps({name: [vars(row) for row in rows] for name, rows in lists.items()}, indent=1)
 
 
-def as_text(found: Inspected) -> str:
+def as_text(found: Inspection) -> str:
+    """Summarizes a data set, with its problems grouped by their remedy."""
     catalog = found.catalog
-    takes, seconds = len(catalog.takes), sum(view.seconds for view in catalog.views)
+    takes = len(catalog.takes)
+    seconds = sum(view.seconds for view in catalog.views)
     splits = ", ".join(
         f"{count} {split}" for split, count in Counter(take.split for take in catalog.takes).most_common()
     )
     posed = len({file.take for file in catalog.pose_files if file.take})
-    labelled, egos = len({step.take for step in catalog.steps}), sum(view.is_ego for view in catalog.views)
+    labelled = len({step.take for step in catalog.steps})
+    egos = sum(view.is_ego for view in catalog.views)
     bases = f"; ranks by basis: {_bases(found.rankings)}" if found.rankings else ""
     facts = {
         "Layout": catalog.layout,
@@ -70,5 +73,6 @@ def as_text(found: Inspected) -> str:
 
 
 def _bases(rankings: pa.Table) -> str:
+    """The share of the ranks that rests on each basis."""
     counts = sorted(rankings["basis"].value_counts().to_pylist(), key=lambda entry: -entry["counts"])
     return ", ".join(f"{entry['values']} {entry['counts'] / len(rankings):.0%}" for entry in counts)

@@ -21,6 +21,7 @@ _SEGMENT_SCORES = ("mof", "moc", "miou", "f1")
 
 
 def show(table: pl.DataFrame, as_json: bool, more_rows: Sequence[Sequence[str]] = ()) -> None:
+    """Prints a table, aligned or as JSON."""
     if as_json:
         print(json.dumps(table.to_dicts(), indent=1))
     else:
@@ -32,7 +33,7 @@ def show(table: pl.DataFrame, as_json: bool, more_rows: Sequence[Sequence[str]] 
 
 
 def show_segmentation(segments: pl.DataFrame, out: Path, as_json: bool) -> None:
-    """The scores if there are any, and else the first segments."""
+    """Prints the scores if there are any, and else the first segments."""
     if as_json:
         show(segments, as_json)
     elif (out / "scores.parquet").exists():
@@ -46,10 +47,12 @@ def show_segmentation(segments: pl.DataFrame, out: Path, as_json: bool) -> None:
 
 
 class Exports:
-    """Made before the work, so that a wrong name costs no waiting."""
+    """The files that `--vtt` and `--csv` ask for. It is made before the work, so that a wrong name costs no waiting."""
 
     def __init__(self, vtt: Path | None, csv: Path | None, *in_use: Path) -> None:
-        self._vtt, self._csv, taken = vtt, csv, [path.resolve() for path in in_use]
+        self._vtt = vtt
+        self._csv = csv
+        taken = [path.resolve() for path in in_use]
         for path in filter(None, [vtt, csv]):
             if path.resolve() in taken or path.is_dir() or path.suffix.lower() in VIDEO_SUFFIXES:
                 raise InputError(path, "the export would overwrite something else", "Name a .vtt or a .csv file.")

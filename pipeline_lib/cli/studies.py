@@ -14,6 +14,7 @@ FORMATS = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
 
 
 def run_studies(names: list[str], seeds: int, jobs: int, shown_format: str, metric: str | None, out: Path) -> None:
+    """Runs the experiments that these studies lack, and writes and prints their tables."""
     families = {name: name.partition("_")[0] for name in STUDIES}
     if unknown := [name for name in names if name not in ("all", *families, *families.values())]:
         choices = ", ".join(dict.fromkeys(families.values()))
@@ -35,6 +36,7 @@ def run_studies(names: list[str], seeds: int, jobs: int, shown_format: str, metr
 
 
 def _write(stem: Path, study: Study, experiments: Experiments, seeds: int, metric: str | None) -> dict[str, str]:
+    """Writes one study's tables and figure, and returns the tables by format."""
     evaluate = experiments.params["evaluate"]
     cells = estimate_study(study, experiments.fetch, evaluate["resamples"], strict_iou=evaluate["strict_iou"])
     measured = list(dict.fromkeys(cell.metric for cell in cells))

@@ -12,7 +12,7 @@ from ruamel.yaml.comments import CommentedMap
 from pipeline_lib.api.defaults import load_preset, template_path
 from pipeline_lib.cli.workspace import new_documents, round_trip, write_document
 from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.runtime.sections import load_yaml
+from pipeline_lib.runtime.settings import load_yaml
 from pipeline_lib.storage.files import back_up
 from pipeline_lib.storage.tables import refuse_newer
 
@@ -33,9 +33,10 @@ _EARLIER_BEHAVIOUR = {
 
 
 def upgrade_workspace(folder: Path, preset: str) -> list[str]:
-    """Returns what it did, line by line. A file that it changes is first copied beside itself."""
+    """Brings `params.yaml` and `dvc.yaml` up to date, after backing them up. Returns what it did, line by line."""
     paths = params_path, pipeline_path = folder / "params.yaml", folder / "dvc.yaml"
-    before, (new_params, new_pipeline) = list(map(load_yaml, paths)), new_documents(load_preset(preset))
+    before = list(map(load_yaml, paths))
+    (new_params, new_pipeline) = new_documents(load_preset(preset))
     if not isinstance(version := before[0].get("format_version"), int):
         raise InputError(params_path, "it has no format_version", "Run this in a workspace from `crossview init`.")
     refuse_newer(params_path, version, new_params["format_version"])
@@ -58,7 +59,7 @@ def upgrade_workspace(folder: Path, preset: str) -> list[str]:
 
 
 def _add_missing(own: CommentedMap, new: CommentedMap, prefix: str) -> Iterator[str]:
-    """Each with its comment, after the key that it follows in the new file."""
+    """Adds the keys that `own` lacks, each with its comment and in its place, and yields their names."""
     place = 0
     for key, value in new.items():
         if key not in own:
@@ -72,7 +73,7 @@ def _add_missing(own: CommentedMap, new: CommentedMap, prefix: str) -> Iterator[
 
 
 def _keep_behaviour(params: CommentedMap, added: list[str]) -> Iterator[str]:
-    """Yields a line for each new parameter that it sets back."""
+    """Sets added parameters to the values that change no result, and yields a line for each."""
     for name, earlier in _EARLIER_BEHAVIOUR.items():
         *sections, key = name.split(".")
         section = functools.reduce(operator.getitem, sections, params)
@@ -82,7 +83,7 @@ def _keep_behaviour(params: CommentedMap, added: list[str]) -> Iterator[str]:
 
 
 def _with_own_entries(new: CommentedMap, own: CommentedMap) -> CommentedMap:
-    """Stages, plots and sections that the user added stay."""
+    """The new pipeline, with the stages, plots and sections that the user added to theirs."""
 
     def title(plot: Any) -> Any:
         return next(iter(plot)) if isinstance(plot, dict) else plot

@@ -25,6 +25,7 @@ _FILES = {
 
 
 def make_workspace(folder: Path, data: Path | None, preset: str) -> None:
+    """Writes a workspace with this preset, for the demo or for a data set, and commits it."""
     changes = load_preset(preset)
     if data is not None:
         if not data.is_dir():
@@ -46,7 +47,7 @@ def make_workspace(folder: Path, data: Path | None, preset: str) -> None:
 
 
 def round_trip() -> YAML:
-    """Keeps comments, order and quotes."""
+    """A YAML reader and writer that keeps comments, order and quotes."""
     yaml = YAML()
     yaml.width, yaml.default_flow_style, yaml.preserve_quotes = 200, None, True
     yaml.indent(mapping=2, sequence=4, offset=2)
@@ -58,7 +59,6 @@ def new_documents(changes: dict[str, Any]) -> tuple[CommentedMap, CommentedMap]:
     """A new workspace's params.yaml and dvc.yaml."""
     params, pipeline = (round_trip().load(template_path(name)) for name in ("params.yaml", "dvc.yaml"))
     overlay(params, changes)
-    del pipeline["stages"]["simulate"]["deps"]  # they name source files, which only a checkout has
     return params, pipeline
 
 
@@ -68,7 +68,7 @@ def write_document(path: Path, document: CommentedMap) -> None:
 
 
 def _commit(folder: Path) -> None:
-    """`dvc exp run` needs a commit to start from."""
+    """Makes the workspace's first commit, which `dvc exp run` needs to start from."""
 
     def git(*arguments: str, check: bool = True) -> bool:
         done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)

@@ -1,20 +1,20 @@
-"""What every layout's reader gives: the rows of the tables under `data/index/`."""
+"""What every layout's reader gives, and the tables under `data/index/` that hold it."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from pipeline_lib.runtime.errors import Problem
-
-PoseKind = Literal[
-    "calibration", "shared_calibration", "tum", "focus", "ranking_table",
-    "camera_pose", "gopro_calibs", "trajectory", "capture_trajectory", "timesync", "online_calibration",
-]  # fmt: skip
+from pipeline_lib.storage import schemas
+from pipeline_lib.storage.tables import read_rows, write_table
 
 
 @dataclass(kw_only=True)
 class Take:
+    """One performance of an activity, filmed by synchronized cameras."""
+
     take: str
     split: str | None = None
     activity: str | None = None
@@ -30,6 +30,8 @@ class Take:
 
 @dataclass(kw_only=True)
 class View:
+    """One camera's recording of a take."""
+
     take: str
     camera: str
     is_ego: bool
@@ -47,6 +49,8 @@ class View:
 
 @dataclass(kw_only=True)
 class Step:
+    """A labelled span of a take."""
+
     take: str
     start_seconds: float
     end_seconds: float
@@ -77,7 +81,7 @@ class PoseFile:
     """A file that a take's ranking rests on. In Ego-Exo4D, `camera` is the take's ego camera."""
 
     take: str | None
-    kind: PoseKind
+    kind: str
     path: str
     camera: str | None = None
     first_row: int | None = None
@@ -86,6 +90,8 @@ class PoseFile:
 
 @dataclass(kw_only=True)
 class Catalog:
+    """All that a data set holds, as lists of rows."""
+
     layout: str
     takes: list[Take] = field(default_factory=list)
     views: list[View] = field(default_factory=list)
@@ -99,9 +105,11 @@ class Catalog:
     def report(
         self, problem: str, remedy: str, take: str | None = None, camera: str | None = None, path: str | None = None
     ) -> None:
+        """Adds a problem to the list."""
         self.problems.append(Problem(take=take, camera=camera, path=path, problem=problem, remedy=remedy))
 
     def keep_takes(self, names: set[str]) -> None:
+        """Drops every row of any other take."""
         self.takes = [take for take in self.takes if take.take in names]
         self.views = [view for view in self.views if view.take in names]
         self.steps = [step for step in self.steps if step.take in names]
@@ -113,9 +121,33 @@ Row = TypeVar("Row", View, Step, PoseFile)
 
 
 def by_take(rows: Iterable[Row]) -> defaultdict[str, list[Row]]:
-    """In their given order. A take with no rows has an empty list; rows that belong to no take are left out."""
+    """Groups rows by take, in their given order. A take with none has an empty list; rows of no take are left out."""
     groups = defaultdict(list)
     for row in rows:
         if row.take is not None:
             groups[row.take].append(row)
     return groups
+
+
+_TABLES = {
+    "takes": (Take, schemas.TAKES),
+    "views": (View, schemas.VIEWS),
+    "steps": (Step, schemas.STEPS),
+    "classes": (StepClass, schemas.CLASSES),
+    "narrations": (Narration, schemas.NARRATIONS),
+    "pose_files": (PoseFile, schemas.POSE_FILES),
+}
+
+
+def write_index(folder: Path, catalog: Catalog) -> None:
+    for name, (_, schema) in _TABLES.items():
+        write_table(folder / f"{name}.parquet", getattr(catalog, name), schema)
+
+
+def read_index(folder: Path, *names: str) -> Catalog:
+    """Reads only the named tables, so that a stage reads no more than it declares."""
+    catalog = Catalog(layout="index")
+    for name in names:
+        record, schema = _TABLES[name]
+        setattr(catalog, name, [record(**row) for row in read_rows(folder / f"{name}.parquet", schema)])
+    return catalog

@@ -13,7 +13,7 @@ MAX_DIM = 65_536
 
 
 def load_matrix(path: Path) -> np.ndarray:
-    """(rows, dim), memory-mapped where the format allows. Extra axes of length one are dropped."""
+    """Loads (rows, dim) features, memory-mapped where the format allows. Extra axes of length one are dropped."""
     remedy = "Save one plain array of shape (rows, dim) with numpy.save or torch.save."
     try:
         matrix = np.load(path, mmap_mode="r") if path.suffix.lower() == ".npy" else _load_tensor(path)

@@ -11,10 +11,10 @@ from pipeline_lib.datasets.catalog import View
 from pipeline_lib.runtime.errors import Problem
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.workers import Failed, run_in_workers
-from pipeline_lib.video.frame_times import frames_before
+from pipeline_lib.video.probe import frames_before
 
 
-class Span(NamedTuple):
+class TakeSpan(NamedTuple):
     take: str
     camera: str | None
     """None stands for all of the take's cameras."""
@@ -24,7 +24,7 @@ class Span(NamedTuple):
 
 
 def video_frames(
-    root: Path, views: Sequence[View], spans: Sequence[Span], machine: MachineSettings
+    root: Path, views: Sequence[View], spans: Sequence[TakeSpan], machine: MachineSettings
 ) -> tuple[list[list[dict[str, Any]]], list[Problem]]:
     """For each span, the `camera`, `start_video_frame` and `end_video_frame` of each video that has a frame of it.
 
@@ -41,7 +41,8 @@ def video_frames(
     jobs = [(root / view.path, np.array([spans[n][2:] for n in own]) - view.offset_seconds) for view, own in asked]
     events = run_in_workers(frames_before, jobs, workers=machine.worker_count, stall_seconds=machine.stall_seconds)
     answers = {index: item for index, item in events if isinstance(item, np.ndarray | Failed)}
-    found, problems = [list[dict[str, Any]]() for _ in spans], []
+    found = [list[dict[str, Any]]() for _ in spans]
+    problems = []
     for index, (view, numbers) in enumerate(asked):
         if isinstance(answer := answers[index], Failed):
             problem = f"{answer.cause}, so its frame numbers are not given"

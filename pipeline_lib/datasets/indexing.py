@@ -4,8 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from pipeline_lib.datasets.catalog import Catalog, PoseFile, Step
-from pipeline_lib.datasets.egoexo4d.takes import is_download, read_download
-from pipeline_lib.datasets.folder.takes import read_folder
+from pipeline_lib.datasets.layouts import LAYOUTS
 from pipeline_lib.datasets.measuring import measure_files
 from pipeline_lib.datasets.settings import DatasetSettings
 from pipeline_lib.datasets.splits import assign_splits, hold_out, keep_labels, select_takes
@@ -20,10 +19,13 @@ _UNEVEN_SECONDS = 2.0
 def index_dataset(
     root: Path, settings: DatasetSettings, machine: MachineSettings, store: Store, seed: int = 0
 ) -> Catalog:
-    """Reads metadata and headers only. The result depends on neither the root's place nor the clock."""
+    """Lists and checks a data set from its metadata and headers.
+
+    The result depends on neither its place nor the clock.
+    """
     if not root.is_dir():
         raise InputError(root, "there is no such folder", "Name the folder that holds the takes.")
-    catalog = read_download(root, settings) if is_download(root) else read_folder(root, settings)
+    catalog = next(layout for layout in LAYOUTS if layout.matches(root)).read_catalog(root, settings)
     assign_splits(catalog, settings.split)
     select_takes(catalog, settings.only)
     if settings.ranking_table:
@@ -40,6 +42,7 @@ def index_dataset(
 
 
 def _settle_lengths(catalog: Catalog) -> None:
+    """Gives each take its length, and reports the views that end long before it."""
     ends = defaultdict(list)
     for view in list(catalog.views):
         if view.offset_seconds + view.seconds > 0:
@@ -59,10 +62,12 @@ def _settle_lengths(catalog: Catalog) -> None:
 
 
 def _settle_steps(catalog: Catalog) -> None:
+    """Cuts steps to their takes, and leaves out the empty and the repeated ones."""
     lengths = {take.take: take.seconds for take in catalog.takes}
     kept: dict[tuple[str, float, float, str], Step] = {}
     for step in catalog.steps:
-        length, fault = lengths[step.take], None
+        length = lengths[step.take]
+        fault = None
         shown = f"the step {step.label!r} from {step.start_seconds:g} to {step.end_seconds:g} s"
         if step.end_seconds <= step.start_seconds:
             fault = "does not end after it starts, so it is left out"
@@ -70,7 +75,8 @@ def _settle_steps(catalog: Catalog) -> None:
             fault = f"lies outside the take's {length:.1f} s, so it is left out"
         else:
             if step.start_seconds < 0 or step.end_seconds > length + _OVERRUN_SECONDS:
-                step.start_seconds, step.end_seconds = (max(step.start_seconds, 0), min(step.end_seconds, length))
+                step.start_seconds = max(step.start_seconds, 0)
+                step.end_seconds = min(step.end_seconds, length)
                 fault = f"was cut to the take's {length:.1f} s"
             if kept.setdefault((step.take, step.start_seconds, step.end_seconds, step.label), step) is not step:
                 fault = "is listed twice, and counts once"

@@ -84,6 +84,7 @@ def _facts(root: Path, wanted: dict[str, bool], machine: MachineSettings, store:
 
 
 def _stamp(path: Path) -> list[int] | None:
+    """The size and the times by which a change to a file is noticed."""
     try:
         status = path.stat()
     except OSError:
@@ -92,6 +93,7 @@ def _stamp(path: Path) -> list[int] | None:
 
 
 def _measure(job: tuple[Path, bool]) -> Iterator[dict[str, Any]]:
+    """A worker's job: a file's digest, and its length if it is a view."""
     from pipeline_lib.video.probe import estimate_seconds
 
     path, is_view = job

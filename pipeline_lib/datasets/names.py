@@ -1,9 +1,11 @@
-"""Matching names that differ only in how they were written: `cam_01`, `Cam1`, `cam01.mp4`."""
+"""Finding files, takes and cameras by name, however it was written: `cam_01`, `Cam1`, `cam01.mp4`."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from pipeline_lib.runtime.errors import InputError
 
@@ -36,6 +38,7 @@ class NameFinder:
             self._loose[loose_name(name)].append(name)
 
     def find(self, written: str, where: object) -> str | None:
+        """The name that was meant, or None. One that could be read in two ways is an error."""
         if exact := self._exact.get(unicodedata.normalize("NFC", written)):
             return exact
         if "/" in written.rstrip("/") or "\\" in written.rstrip("\\"):
@@ -45,3 +48,30 @@ class NameFinder:
             cause = f"{written!r} could mean {' or '.join(sorted(candidates))}"
             raise InputError(str(where), cause, "Write the name exactly.")
         return candidates[0] if candidates else None
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Lists the files under a folder, less the litter of archives and file managers."""
+    return sorted(
+        path
+        for path in _every_file(folder)
+        if path.is_file()
+        and not any(part.startswith((".", "__MACOSX", "~$")) for part in path.relative_to(folder).parts)
+        and path.name.casefold() not in ("thumbs.db", "desktop.ini")
+    )
+
+
+def _every_file(folder: Path) -> Iterator[Path]:
+    """Walks a folder, and through links too, which is how large data sets are often put together."""
+    met = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in met:
+            folders.clear()
+        else:
+            met.add(real)
+            yield from (Path(parent, name) for name in names)
+
+
+def child(folder: Path, name: str) -> Path | None:
+    """The entry of a folder that has this name, however it is spelt: `groundTruth`, `ground_truth`."""
+    return next((path for path in sorted(folder.iterdir()) if loose_name(path.name) == loose_name(name)), None)

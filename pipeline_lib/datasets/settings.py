@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pipeline_lib.runtime.bounds import bounded
+from pipeline_lib.runtime.settings import bounded
 
 Units = Literal["auto", "m", "cm", "mm"]
 UpAxis = Literal["auto", "x", "y", "z", "-x", "-y", "-z"]

@@ -11,12 +11,13 @@ from pipeline_lib.runtime.progress import counted
 _FOLDS = 3
 
 
-def lot(name: str, purpose: str) -> float:
+def stable_hash(name: str, purpose: str) -> float:
     """A number in [0, 1) that depends on the name alone, so that adding a take moves no other."""
     return int.from_bytes(hashlib.sha256(f"{purpose}:{name}".encode()).digest()[:6]) / 2**48
 
 
 def assign_splits(catalog: Catalog, settings: SplitSettings) -> None:
+    """Gives every take a split: the given one, the one that the settings name, or one drawn by its name."""
     environments = {str(environment) for environment in settings.val_environments}
     _refuse_unknown("split.val_takes", set(settings.val_takes), {take.take for take in catalog.takes})
     _refuse_unknown("split.val_environments", environments, {take.environment for take in catalog.takes})
@@ -31,10 +32,11 @@ def assign_splits(catalog: Catalog, settings: SplitSettings) -> None:
         if take.take in settings.val_takes or take.environment in environments:
             take.split = "val"
         elif take.split is None or not settings.keep_given:
-            take.split = "val" if lot(take.take, "split") < settings.val_share else "train"
+            take.split = "val" if stable_hash(take.take, "split") < settings.val_share else "train"
 
 
 def select_takes(catalog: Catalog, only: SelectionSettings) -> None:
+    """Keeps the takes that pass the filters of `dataset.only`."""
     activities = {activity.casefold() for activity in only.activities}
 
     def kinds(take: Take) -> set[str | None]:
@@ -42,7 +44,8 @@ def select_takes(catalog: Catalog, only: SelectionSettings) -> None:
 
     _refuse_unknown("only.activities", activities, {kind for take in catalog.takes for kind in kinds(take)})
     _refuse_unknown("only.takes", set(only.takes), {take.take for take in catalog.takes})
-    labelled, listed = {step.take for step in catalog.steps}, set(only.takes)
+    labelled = {step.take for step in catalog.steps}
+    listed = set(only.takes)
     kept = {
         take.take
         for take in catalog.takes
@@ -59,9 +62,13 @@ def select_takes(catalog: Catalog, only: SelectionSettings) -> None:
 
 
 def keep_labels(catalog: Catalog, takes_per_activity: int, seed: int) -> None:
-    """Takes the steps away from all other training takes. With one seed, a larger number keeps the same and more."""
-    labelled, met, hidden = {step.take for step in catalog.steps}, Counter[str | None](), set()
-    for take in sorted(catalog.takes, key=lambda take: lot(take.take, f"labelled {seed}")):
+    """Keeps the steps of only so many training takes of each activity. With one seed, a larger number keeps the same
+    and more.
+    """
+    labelled = {step.take for step in catalog.steps}
+    met = Counter[str | None]()
+    hidden = set()
+    for take in sorted(catalog.takes, key=lambda take: stable_hash(take.take, f"labelled {seed}")):
         if take.split == "train" and take.take in labelled:
             met[take.activity] += 1
             if met[take.activity] > takes_per_activity:
@@ -78,13 +85,15 @@ def hold_out(catalog: Catalog, share: float, cross_validate_below: int = 0) -> N
     training = [take for take in catalog.takes if take.split == "train"]
     few = [take for take in training if take.take in labelled]
     if share and 0 < len(few) < cross_validate_below:
-        for number, take in enumerate(sorted(few, key=lambda take: (take.activity or "", lot(take.take, "fold")))):
+        for number, take in enumerate(
+            sorted(few, key=lambda take: (take.activity or "", stable_hash(take.take, "fold")))
+        ):
             take.fold = number % _FOLDS if len(few) > 1 else None
         return
     for take in training:
-        take.held_out = lot(take.take, "held out") < share
+        take.held_out = stable_hash(take.take, "held out") < share
     useful = [take for take in training if take.take in labelled] or training
-    useful.sort(key=lambda take: lot(take.take, "held out"))
+    useful.sort(key=lambda take: stable_hash(take.take, "held out"))
     if useful and share:
         useful[0].held_out = True
         useful[-1].held_out = False

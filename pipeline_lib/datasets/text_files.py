@@ -10,7 +10,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path) -> str:
-    """With every kind of line end as a newline."""
+    """Reads a text file, with every kind of line end as a newline."""
     if not path.is_file():
         raise InputError(path, "there is no such file", "Check the path.")
     if path.stat().st_size > MAX_TEXT_BYTES:

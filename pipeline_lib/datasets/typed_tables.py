@@ -30,6 +30,8 @@ _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a table, whose cells are still text."""
+
     path: Path
     line: int
     cells: dict[str, str]
@@ -41,9 +43,11 @@ class Row:
         return self.cells.get(column, "")
 
     def fault(self, cause: str, remedy: str) -> InputError:
+        """An error that names this line."""
         return InputError(self.path, f"line {self.line}: {cause}", remedy)
 
     def number(self, column: str) -> float:
+        """Reads a cell as a number, with either decimal mark. One that could mean thousands is refused."""
         text = unicodedata.normalize("NFKC", self[column]).replace("\N{MINUS SIGN}", "-")
         if _COULD_BE_THOUSANDS.fullmatch(text):
             mark = "," if "," in text else "."
@@ -87,12 +91,16 @@ def read_typed_table(path: Path, required: Sequence[str], optional: Sequence[str
     """
     text = read_text(path)
     header_line, separator, header = _find_header(path, text, required)
-    columns, width = list[str](), 0
-    known, records, ignored = [*required, *optional], [], dict[str, None]()
+    columns = list[str]()
+    width = 0
+    known = [*required, *optional]
+    records = []
+    ignored = dict[str, None]()
     for line, cells in itertools.chain([(header_line, header)], _records(path, text, separator, header_line)):
         names = [_column_name(cell) for cell in cells]
         if set(required) <= set(names) and (line == header_line or len(required) > 1 or names == columns):
-            columns, width = names, max(place for place, name in enumerate(names) if name) + 1
+            columns = names
+            width = max(place for place, name in enumerate(names) if name) + 1
             if twice := next((name for name in known if columns.count(name) > 1), None):
                 raise InputError(path, f"line {line}: two columns are called {twice}", "Remove or rename one.")
             ignored |= {cell: None for cell, name in zip(cells, names, strict=True) if name and name not in known}
@@ -107,11 +115,13 @@ def read_typed_table(path: Path, required: Sequence[str], optional: Sequence[str
 
 
 def _column_name(cell: str) -> str:
+    """The known name of a header's cell, whatever its case and punctuation."""
     name = "_".join(re.findall(r"[^\W_]+", cell.casefold()))
     return _ALIASES.get(name, name)
 
 
 def _tidy(cell: str) -> str:
+    """A cell's text, without the spaces and marks that spreadsheets add."""
     cell = " ".join(unicodedata.normalize("NFC", cell).replace("\N{ZERO WIDTH SPACE}", "").split())
     # How spreadsheets protect leading zeros, and text that starts like a formula.
     kept_as_text = re.fullmatch(r"=\"(.*)\"|'(\d+|[=+\-@\uff1d\uff0b\uff0d\uff20].*)", cell)
@@ -119,7 +129,9 @@ def _tidy(cell: str) -> str:
 
 
 def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
-    nearest, fewest = "", len(required)
+    """The number, the separator and the cells of the first line that names the required columns."""
+    nearest = ""
+    fewest = len(required)
     for line, content in enumerate(text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES], 1):
         splits = {
             mark: next(csv.reader([content[:10_000]], delimiter=mark, skipinitialspace=True), [])
@@ -130,12 +142,14 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, s
         if not missing:
             return line, separator, [_tidy(cell) for cell in splits[separator]]
         if len(missing) < fewest:
-            nearest, fewest = f"; line {line} comes nearest, but lacks {', '.join(missing)}", len(missing)
+            nearest = f"; line {line} comes nearest, but lacks {', '.join(missing)}"
+            fewest = len(missing)
     names = ", ".join(required)
     raise InputError(path, f"no line names the columns {names}{nearest}", f"Start it with a header that has {names}.")
 
 
 def _records(path: Path, text: str, separator: str, header_line: int) -> Iterator[tuple[int, list[str]]]:
+    """Yields the number and the cells of each line below the header."""
     body = "".join(text.split("\n", header_line)[header_line:])
     reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True)
     line = header_line + 1
@@ -151,6 +165,7 @@ def _records(path: Path, text: str, separator: str, header_line: int) -> Iterato
 
 
 def _decimal_marks(cells: list[str], separator: str) -> frozenset[str]:
+    """The decimal marks that these cells use beyond doubt."""
     sure = (cell for cell in cells if not _COULD_BE_THOUSANDS.fullmatch(cell))
     marks = {found[1] for cell in sure if (found := re.fullmatch(r"[+-]?[\d:]*([.,])\d+", cell))}
     if not marks and separator == ";" and any(_COULD_BE_THOUSANDS.fullmatch(c) and "," in c for c in cells):

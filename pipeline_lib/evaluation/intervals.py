@@ -8,6 +8,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its 95% interval."""
+
     value: float
     low: float | None
     high: float | None
@@ -42,7 +44,10 @@ def balanced(groups: np.ndarray) -> np.ndarray:
 def of_sums(
     parts: np.ndarray, takes: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray], resamples: int
 ) -> Estimate:
-    """For a score that is no mean. `parts` is (items, ...), and `statistic` takes (n, ...) sums of them to (n,)."""
+    """Estimates a statistic of sums over takes.
+
+    For a score that is no mean. `parts` is (items, ...), and `statistic` takes (n, ...) sums of them to (n,).
+    """
     names, take_of = np.unique(takes, return_inverse=True)
     sums = np.zeros((len(names), *parts.shape[1:]))
     np.add.at(sums, take_of, parts)
@@ -55,7 +60,7 @@ def of_sums(
 
 
 @dataclass(frozen=True)
-class Summed:
+class SummedParts:
     """The arguments of `of_sums`, for one group of takes."""
 
     parts: np.ndarray
@@ -68,7 +73,7 @@ def ratio(sums: np.ndarray) -> np.ndarray:
     return sums[:, 0] / sums[:, 1].clip(min=1e-12)
 
 
-def mean_of_groups(groups: Sequence[Summed], resamples: int) -> Estimate:
+def mean_of_groups(groups: Sequence[SummedParts], resamples: int) -> Estimate:
     """The plain mean of each group's score. A resample that draws no take of a group does without it."""
     from scipy.linalg import block_diag
 

@@ -5,8 +5,7 @@ import polars as pl
 import pyarrow as pa
 
 from pipeline_lib.datasets.catalog import Catalog
-from pipeline_lib.evaluation.results import Results
-from pipeline_lib.evaluation.scores import score_rows
+from pipeline_lib.evaluation.scores import Results, score_rows
 from pipeline_lib.storage.schemas import REAL, TEXT, WHOLE
 from pipeline_lib.storage.tables import declare
 
@@ -16,7 +15,10 @@ _MOMENT = ["take", "second"]
 
 
 def evaluate_rankings(choices: pa.Table, truth: pa.Table, catalog: Catalog, resamples: int) -> Results:
-    """`choices` has each rule's best exo view per second. No rule is trained, so every take counts."""
+    """Scores each ranking rule.
+
+    `choices` has each rule's best exo view per second. No rule is trained, so every take counts.
+    """
     exo = pl.DataFrame(
         [(v.take, v.camera) for v in catalog.views if not v.is_ego], {"take": str, "camera": str}, orient="row"
     )

@@ -1,19 +1,51 @@
-"""Rows of the scores table, from one value per scored item."""
+"""What evaluating a task gives: its items, and rows of the scores table from one value per item."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline_lib.evaluation.intervals import Estimate, over_takes
+from pipeline_lib.runtime.errors import Problem
 
 QUALITIES = ("best", "middle", "worst")
 
 
+@dataclass
+class Results:
+    """The scores, item tables and problems of one task."""
+
+    scores: list[dict[str, Any]] = field(default_factory=list)
+    measures: list[dict[str, Any]] = field(default_factory=list)
+    """Rows like those of `scores`, for what is no share and may be negative, such as a correlation."""
+
+    tables: dict[str, pa.Table] = field(default_factory=dict)
+    """By their path under `data/`, less the suffix: `predictions/grounding/plain`."""
+
+    problems: list[Problem] = field(default_factory=list)
+
+    def keep(self, folder: str, model: str, items: pa.Table) -> pa.Table:
+        """Keeps a model's items for writing under `data/<folder>`, and returns them."""
+        self.tables[f"{folder}/{model}"] = items.add_column(0, "model", pa.repeat(model, len(items)))
+        return items
+
+    def leave_out(self, what: str, reason: str, remedy: str) -> "Results":
+        """Notes that something is not scored, and why."""
+        self.problems.append(Problem(problem=f"{what} is not scored: {reason}", remedy=remedy))
+        return self
+
+    def add(self, other: "Results") -> None:
+        """Takes in another part's results."""
+        self.scores += other.scores
+        self.measures += other.measures
+        self.tables |= other.tables
+        self.problems += other.problems
+
+
 def subsets_of(items: pa.Table) -> dict[str, np.ndarray]:
-    """Masks by subset, from the columns `view_quality` and `seen` where the table has them."""
+    """A mask of the items for each subset, from the columns `view_quality` and `seen` where the table has them."""
     subsets = {"all": np.ones(len(items), bool)}
     if "view_quality" in items.column_names:
         subsets |= {name: items["view_quality"].to_numpy() == name for name in QUALITIES}
@@ -31,8 +63,9 @@ def score_rows(
     resamples: int,
     weights: dict[str, np.ndarray] | None = None,
 ) -> list[dict[str, Any]]:
-    """`metrics` has a value per item, NaN where it does not apply. A subset with no items gets no row."""
-    takes, rows = np.unique(items["take"].to_numpy(), return_inverse=True)[1], []
+    """Gives a row for each subset and metric that has items. `metrics` has a value per item, or NaN."""
+    takes = np.unique(items["take"].to_numpy(), return_inverse=True)[1]
+    rows = []
     for subset, members in subsets_of(items).items():
         for metric, values in metrics.items():
             weight = (weights or {}).get(metric, np.ones(len(items)))
@@ -44,7 +77,7 @@ def score_rows(
 
 
 def as_subset(subset: str, rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """For items that are scored apart from single exo views, such as `fused`: their `all` under that name."""
+    """Renames the subset `all` of these rows, for items that are scored apart from single exo views."""
     return [row | {"subset": subset} for row in rows if row["subset"] == "all"]
 
 
@@ -55,5 +88,6 @@ def score_row(task: str, model: str, subset: str, metric: str, estimate: Estimat
 def mean_row(
     task: str, model: str, subset: str, metric: str, values: np.ndarray, takes: np.ndarray, resamples: int
 ) -> dict[str, Any]:
+    """The row of the scores table for a plain mean over items."""
     estimate = over_takes(values.astype(float), np.ones(len(values)), takes, resamples)
     return score_row(task, model, subset, metric, estimate, len(values))

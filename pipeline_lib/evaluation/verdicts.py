@@ -40,12 +40,16 @@ def shortfalls(scores: Sequence[dict[str, Any]], model: str) -> list[str]:
 
 
 def write_verdicts(folder: Path, scores: Sequence[dict[str, Any]], models: dict[str, Path]) -> None:
-    """By each model's digest, so that a verdict never passes to a model that was trained since."""
+    """Writes down the models that do not beat their controls.
+
+    By each model's digest, so that a verdict never passes to a model that was trained since.
+    """
     verdicts = {model_digest(path): found for name, path in models.items() if (found := shortfalls(scores, name))}
     write_json(folder / NAME, {"format_version": 1, "beaten": verdicts})
 
 
 def read_verdicts(folders: Iterable[Path]) -> dict[str, list[str]]:
+    """The sentences on beaten models in these folders, by each model's digest."""
     verdicts: dict[str, list[str]] = {}
     for path in (folder / NAME for folder in folders if (folder / NAME).is_file()):
         try:
@@ -56,7 +60,7 @@ def read_verdicts(folders: Iterable[Path]) -> dict[str, list[str]]:
 
 
 def verdicts_on(model: Path) -> list[str]:
-    """From the model's own folder, from the workspace that it lies in, or from the current one."""
+    """The sentences on a model: from its own folder, from the workspace that it lies in, or from the current one."""
     workspaces = model.resolve().parent.parent.parent, Path("data")
     verdicts = read_verdicts([model, *(folder for data in workspaces for folder in data.glob("evaluation/*"))])
     return verdicts.get(model_digest(model), []) if verdicts else []
@@ -68,5 +72,6 @@ def warn_if_beaten(model: Path) -> None:
 
 
 def copy_verdicts(model: Path, copy: Path) -> None:
+    """Writes the sentences on a model into a copy of it."""
     if found := verdicts_on(model):
         write_json(copy / NAME, {"format_version": 1, "beaten": {model_digest(model): found}})

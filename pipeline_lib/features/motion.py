@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 
-MOTION_DIM = 8 * 8 + 2 * (6 * 6 + 3 * 3 + 1) + 5 + 4 * 4
+from pipeline_lib.features.settings import MOTION_DIM
 
 _WIDTH, _HEIGHT = 56, 42
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -17,7 +17,10 @@ _ROBUST_ROUNDS = 3
 
 
 class MotionMeter:
-    """For one video, whose frames come in order. A frame's motion is the mean of the changes into it and out of it."""
+    """Measures motion.
+
+    For one video, whose frames come in order. A frame's motion is the mean of the changes into it and out of it.
+    """
 
     def __init__(self, frames_per_row: int) -> None:
         self._frames_per_row = frames_per_row
@@ -25,7 +28,7 @@ class MotionMeter:
         self._changes: list[np.ndarray] = []
 
     def add(self, frame: np.ndarray) -> None:
-        """`frame` is uint8 (height, width, 3)."""
+        """Takes the next frame, uint8 (height, width, 3)."""
         grey = _cell_means(frame.shape[0], _HEIGHT) @ (frame @ _LUMA) @ _cell_means(frame.shape[1], _WIDTH).T
         if self._last is not None:
             self._changes.append(change_between(self._last, grey).astype(np.float16))
@@ -55,7 +58,7 @@ def change_between(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 
 def _derivatives(before: np.ndarray, after: np.ndarray, blur: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of brightness in x, in y and in time."""
+    """The derivatives of brightness in x, in y and in time, after a blur."""
     first, second = _blurring(before.shape[0], blur) @ np.stack([before, after]) @ _blurring(before.shape[1], blur).T
     dy, dx = np.gradient((first + second) / 2)
     return dx, dy, second - first
@@ -83,6 +86,7 @@ def _camera_motion(dx: np.ndarray, dy: np.ndarray, dt: np.ndarray) -> tuple[np.n
 
 
 def _on_grid(pictures: np.ndarray, cells: int) -> np.ndarray:
+    """Averages (..., height, width) pictures to (..., cells, cells)."""
     return _cell_means(pictures.shape[-2], cells) @ pictures @ _cell_means(pictures.shape[-1], cells).T
 
 

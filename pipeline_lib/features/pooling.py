@@ -1,14 +1,18 @@
-"""From a video's feature maps to rows of features."""
+"""From a video's feature maps to rows of features, and to coarse grids of patch tokens."""
 
 import numpy as np
 import torch
+from torch.nn.functional import adaptive_avg_pool2d, adaptive_max_pool2d
+
+from pipeline_lib.features.settings import PatchSettings
 
 BACKGROUND_INPUTS = 128
 """`foreground` takes the background from blocks of this many inputs; the last block has up to half more."""
+_BACKGROUND_FRAMES = 128
 
 
 class Pooler:
-    """For one video. Feed it each input's maps in order; it returns the rows that are complete."""
+    """Pools one video's feature maps into rows. Feed it each input's maps in order."""
 
     def __init__(self, pooling: str, inputs_per_row: int) -> None:
         self._pooling, self._inputs_per_row = pooling, inputs_per_row
@@ -16,7 +20,9 @@ class Pooler:
         self._vectors: list[torch.Tensor] = []
 
     def add(self, maps: list[torch.Tensor]) -> np.ndarray | None:
-        """`maps` has one (inputs, channels, positions) tensor per layer."""
+        """Takes one (inputs, channels, positions) map for each layer, and returns the (rows, dim) that are now
+        complete.
+        """
         if self._pooling == "foreground":
             # Copies, or a few inputs would keep a whole batch of other videos' maps alive.
             self._held += [[layer.clone() for layer in layers] for layers in zip(*maps, strict=True)]
@@ -29,15 +35,18 @@ class Pooler:
         return self._rows()
 
     def finish(self) -> np.ndarray | None:
+        """Returns the rows that were still held back."""
         if self._held:
             self._vectors += _foreground(self._held)
         return self._rows()
 
     def _rows(self) -> np.ndarray | None:
+        """Averages the waiting vectors into as many whole rows as they fill."""
         complete = len(self._vectors) // self._inputs_per_row * self._inputs_per_row
         if not complete:
             return None
-        vectors, self._vectors = torch.stack(self._vectors[:complete]), self._vectors[complete:]
+        vectors = torch.stack(self._vectors[:complete])
+        self._vectors = self._vectors[complete:]
         return vectors.unflatten(0, (-1, self._inputs_per_row)).mean(dim=1).cpu().numpy()
 
 
@@ -57,3 +66,39 @@ def _foreground(block: list[list[torch.Tensor]]) -> list[torch.Tensor]:
         rises = [(layer - background).relu_() for layer, background in zip(layers, backgrounds, strict=True)]
         vectors.append(torch.cat([part for rise in rises for part in (rise.amax(1), rise.square().mean(1).sqrt())]))
     return vectors
+
+
+class PatchPooler:
+    """Pools one video's feature maps, which come in order, into patch tokens. None depends on a later frame."""
+
+    def __init__(self, settings: PatchSettings, size: tuple[int, int]) -> None:
+        self._settings = settings
+        self._aspect = size[0] / size[1]
+        self._backgrounds: dict[int, torch.Tensor] = {}
+        self._seen = 0
+
+    def add(self, maps: list[torch.Tensor]) -> np.ndarray:
+        """From one (frames, channels, positions) map per layer to (frames, cells x values), cells row by row."""
+        grid = self._settings.grid[::-1]
+        parts = []
+        for number, layer in enumerate(maps):
+            layer = layer.float().unflatten(2, _rows_and_columns(layer.shape[2], self._aspect))
+            parts.append(adaptive_avg_pool2d(layer, grid))
+            if self._settings.foreground:
+                parts.append(adaptive_max_pool2d(self._rises(number, layer), grid))
+        self._seen += len(maps[0])
+        return torch.cat(parts, dim=1).permute(0, 2, 3, 1).flatten(1).cpu().numpy()
+
+    def _rises(self, number: int, layer: torch.Tensor) -> torch.Tensor:
+        """What each frame has beyond the running mean of the frames before it."""
+        rises = torch.empty_like(layer)
+        background = self._backgrounds.setdefault(number, layer[0].clone())
+        for seen, (frame, rise) in enumerate(zip(layer, rises, strict=True), self._seen + 1):
+            background.add_(torch.sub(frame, background, out=rise), alpha=1 / min(seen, _BACKGROUND_FRAMES))
+        return rises.relu_()
+
+
+def _rows_and_columns(positions: int, aspect: float) -> tuple[int, int]:
+    """The shape of a flattened map: the one that is nearest to the picture's own."""
+    shapes = [(rows, positions // rows) for rows in range(1, positions + 1) if positions % rows == 0]
+    return min(shapes, key=lambda shape: abs(np.log(shape[1] / shape[0] / aspect)))

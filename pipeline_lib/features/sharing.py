@@ -17,11 +17,13 @@ from pipeline_lib.storage.tables import read_rows, write_table
 
 def share_patches(tokens: TokenSource, views: Sequence[View], out: Path) -> None:
     """Writes `out/<take>/<camera>.npz`, with a row for each frame, and their index."""
-    paths, rows = tokens.keep(views), list[dict]()
+    paths = tokens.keep(views)
+    rows = list[dict]()
     size = sized(sum(path.stat().st_size for path in paths))
     log.info("Patch tokens: %s, for `dvc push`. With share_patches: false they stay in the store alone.", size)
     for view, path in zip(views, paths, strict=True):
-        name, (frames, dim) = shard_name(view.take, view.camera), open_shard(path).shape
+        name = shard_name(view.take, view.camera)
+        (frames, dim) = open_shard(path).shape
         link_or_copy(path, out / name, link=tokens.machine.link_outputs)
         length = extent(frames, tokens.frames_per_second)
         rows.append(vars(view) | length | {"path": name, "dim": dim, "key": path.stem, "notes": []})

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from pipeline_lib.datasets.catalog import View
-from pipeline_lib.features.making import Wanted, make_shards
+from pipeline_lib.features.cache import FeatureCache
+from pipeline_lib.features.extract import ExtractionRequest, extract
 from pipeline_lib.features.settings import PatchSettings
-from pipeline_lib.features.shelf import Shelf
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import counted, log
@@ -22,35 +22,38 @@ _PASSING_VIEWS_PER_WORKER = 16
 
 @dataclass(frozen=True)
 class TokenSource:
-    """A video model and ready-made files have no grid: there, each row of features is a frame's one token."""
+    """Gives views' patch tokens.
 
-    shelf: Shelf
+    A video model and ready-made files have no grid: there, each row of features is a frame's one token.
+    """
+
+    cache: FeatureCache
     settings: PatchSettings
     machine: MachineSettings
 
     @property
     def frames_per_second(self) -> int:
-        return self.shelf.settings.sampled_per_second if self.shelf.gives_patches else self.rows_per_second
+        return self.cache.settings.sampled_per_second if self.cache.gives_patches else self.rows_per_second
 
     @property
     def rows_per_second(self) -> int:
-        return self.shelf.settings.rows_per_second
+        return self.cache.settings.rows_per_second
 
     @property
     def grid(self) -> tuple[int, int]:
-        return self.settings.grid if self.shelf.gives_patches else (1, 1)
+        return self.settings.grid if self.cache.gives_patches else (1, 1)
 
     def keep(self, views: Sequence[View]) -> list[Path]:
-        """Each view's shard, made first if the store lacks it."""
-        patches = self.settings if self.shelf.gives_patches else None
+        """The path of each view's tokens, which are made first if the store lacks them."""
+        patches = self.settings if self.cache.gives_patches else None
         paths = list(map(self._path, views))
         distinct = dict(zip(paths, views, strict=True))
-        if missing := [view for path, view in distinct.items() if not self.shelf.store.holds(path)]:
+        if missing := [view for path, view in distinct.items() if not self.cache.store.holds(path)]:
             log.info("Patch tokens: %s to make.", counted(len(missing), "view"))
-        failures = make_shards(self.shelf, [Wanted(view, patches) for view in missing], self.machine)
+        failures = extract(self.cache, [ExtractionRequest(view, patches) for view in missing], self.machine)
         for view in missing:
-            if failure := failures.get(self.shelf.key(view)):
-                raise InputError(self.shelf.root / view.path, failure.cause, failure.remedy)
+            if failure := failures.get(self.cache.key(view)):
+                raise InputError(self.cache.root / view.path, failure.cause, failure.remedy)
         return paths
 
     def each(self, views: Sequence[View]) -> Iterator[tuple[View, np.ndarray]]:
@@ -60,14 +63,14 @@ class TokenSource:
         yield from zip(kept, map(self.open, self.keep(kept)), strict=True)
         count = _PASSING_VIEWS_PER_WORKER * self.machine.worker_count
         for group in (passing[start : start + count] for start in range(0, len(passing), count)):
-            with tempfile.TemporaryDirectory(".partial", ".", self.shelf.store.made_root()) as scratch:
-                source = replace(self, shelf=replace(self.shelf, store=Store(Path(scratch))))
+            with tempfile.TemporaryDirectory(".partial", ".", self.cache.store.made_root()) as scratch:
+                source = replace(self, cache=replace(self.cache, store=Store(Path(scratch))))
                 yield from zip(group, map(self.open, source.keep(group)), strict=True)
 
     def open(self, path: Path) -> np.ndarray:
-        """(frames, cells, values) float16, memory-mapped."""
+        """Maps a shard as (frames, cells, values) float16 tokens."""
         tokens = open_shard(path)
         return tokens.reshape(len(tokens), self.grid[0] * self.grid[1], -1)
 
     def _path(self, view: View) -> Path:
-        return self.shelf.patches(view, self.settings) if self.shelf.gives_patches else self.shelf.features(view)
+        return self.cache.patches(view, self.settings) if self.cache.gives_patches else self.cache.features(view)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Lens(NamedTuple):
+class Intrinsics(NamedTuple):
     """A pinhole camera's intrinsics, as shares of the image's width and height."""
 
     fx: float
@@ -16,20 +16,22 @@ class Lens(NamedTuple):
     cy: float
 
 
-def lens_from(
+def intrinsics_from(
     fx: float, fy: float, cx: float, cy: float, width: float, height: float, *, fisheye: bool = False
-) -> Lens | None:
-    """From pixels; None if they make no sense. A fisheye becomes the pinhole with its field of view."""
+) -> Intrinsics | None:
+    """Converts intrinsics from pixels; None if they make no sense. A fisheye becomes the pinhole with its field of
+    view.
+    """
     if not all(math.isfinite(value) and value > 0 for value in (fx, fy, cx, cy, width, height)):
         return None
     if fisheye:
         fx, fy = (size / 2 / math.tan(min(size / 2 / focal, 1.4)) for size, focal in ((width, fx), (height, fy)))
-    return Lens(fx / width, fy / height, cx / width, cy / height)
+    return Intrinsics(fx / width, fy / height, cx / width, cy / height)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scene:
-    """Row `s` of each track is the instant `s + 0.5` in take time. Unknown poses are NaN."""
+    """The cameras of one take. Row `s` of each track is the instant `s + 0.5` in take time. Unknown poses are NaN."""
 
     exo: dict[str, np.ndarray] = field(default_factory=dict)
     """world_from_camera by camera: (3, 4) for a static one, (seconds, 3, 4) for a moving one."""
@@ -41,4 +43,4 @@ class Scene:
     """Where the action is, (seconds, 3), for a rig with no ego camera."""
 
     up: tuple[float, float, float] = (0.0, 0.0, 1.0)
-    lenses: dict[str, Lens] = field(default_factory=dict)
+    intrinsics: dict[str, Intrinsics] = field(default_factory=dict)

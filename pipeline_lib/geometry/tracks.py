@@ -18,7 +18,8 @@ def neighbours(
     """
     after = np.searchsorted(times, instants).clip(max=len(times) - 1)
     before = (after - 1).clip(min=0)
-    since, until = instants - times[before], times[after] - instants
+    since = instants - times[before]
+    until = times[after] - instants
     span = times[after] - times[before]
     bridged = (since >= 0) & (until >= 0) & (span > 0) & (span <= bridged_seconds)
     nearest = np.where(np.abs(until) <= np.abs(since), 1.0, 0.0)
@@ -27,7 +28,7 @@ def neighbours(
 
 
 def blend_poses(before: np.ndarray, after: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Between two (n, 3, 4) poses: along a straight line, and along the shortest turn."""
+    """Interpolates between two (n, 3, 4) poses: along a straight line, and along the shortest turn."""
     from scipy.spatial.transform import Rotation
 
     poses = np.full(before.shape, np.nan)
@@ -51,5 +52,6 @@ def poses_at(times: np.ndarray, poses: np.ndarray, instants: np.ndarray) -> np.n
 
 def nearest_known(known: np.ndarray) -> np.ndarray:
     """For each position, the index of the nearest true entry of `known`, which has at least one."""
-    indices, positions = np.flatnonzero(known), np.arange(len(known))
+    indices = np.flatnonzero(known)
+    positions = np.arange(len(known))
     return indices[np.searchsorted((indices[:-1] + indices[1:]) / 2, positions)]

@@ -1,14 +1,15 @@
 """Two captions for every clip: from the model up to a cap, and from annotations and metadata beyond it."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pipeline_lib.language import asking
-from pipeline_lib.language.clip_stills import fetch_stills, order_stills
+from pipeline_lib.language.client import REPLY_KIND, LLMClient
+from pipeline_lib.language.clip_frames import fetch_frames, request_clip_frames
 from pipeline_lib.language.clips import Clip
-from pipeline_lib.language.interviews import Interview
+from pipeline_lib.language.leaks import Leak, measure_leaks
+from pipeline_lib.language.prompts import Question, Reply, captions_of, fill, sentence_of
 from pipeline_lib.language.settings import CaptionSettings
 from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.machine import MachineSettings
@@ -16,10 +17,69 @@ from pipeline_lib.runtime.progress import counted, log
 from pipeline_lib.storage.schemas import REPLIES
 from pipeline_lib.storage.store import Store, is_key
 from pipeline_lib.storage.tables import read_rows
+from pipeline_lib.video.frame_cache import FrameRequest
+
+KINDS = ("invariant", "variant")
+
+
+@dataclass
+class CaptionRequest:
+    """One clip's two captions, as a model is asked for them and asked again where they leak."""
+
+    clip: Clip
+    frames: FrameRequest
+    settings: CaptionSettings
+    captions: dict[str, str] = field(default_factory=dict)
+    """The cleanest so far, by kind."""
+
+    replies: list[dict[str, Any]] = field(default_factory=list)
+    _banned: dict[str, set[str]] = field(default_factory=dict)
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.captions) == len(KINDS)
+
+    @property
+    def leaks(self) -> dict[str, Leak]:
+        return measure_leaks(**self.captions)
+
+    @property
+    def leaking(self) -> list[str]:
+        """The kinds of caption that stray too far into the other's subject."""
+        return [kind for kind, leak in self.leaks.items() if leak.share > self.settings.leak_limit]
+
+    def questions(self, attempt: int, client: LLMClient) -> dict[str, Question]:
+        """The questions of this attempt, by what each asks for: a kind of caption, or `both`."""
+        settings = self.settings
+        kinds = list(KINDS) if attempt == 0 else self.leaking if self.is_complete else []
+        questions = {}
+        for asked_for in ["both"] if settings.joint_prompt and kinds else kinds:
+            parts = [settings.joint_prompt or getattr(settings, f"{asked_for}_prompt")]
+            if settings.hint_prompt and self.clip.source == "annotations" and asked_for != "variant":
+                parts.append(fill(settings.hint_prompt, hint=self.clip.invariant or ""))
+            if attempt:
+                banned = self._banned.setdefault(asked_for, set())
+                banned.update(word for kind in kinds if asked_for in (kind, "both") for word in self.leaks[kind].words)
+                parts.append(fill(settings.retry_prompt, words=", ".join(sorted(banned))))
+            prompt = " ".join(parts)
+            questions[asked_for] = Question(client.key(self.frames.path.stem, prompt), prompt, self.frames.path)
+        return questions
+
+    def add_reply(self, asked_for: str, attempt: int, key: str, reply: Reply) -> None:
+        """Records a reply, and keeps its captions if they are the first or leak less."""
+        if asked_for == "both":
+            captions = captions_of(reply) or {}
+        else:
+            captions = {asked_for: sentence} if (sentence := sentence_of(reply)) else {}
+        said = {"asked_for": asked_for, "attempt": attempt, "key": key, "usable": bool(captions)}
+        self.replies.append(self.clip.place | said | vars(reply))
+        for kind, caption in captions.items():
+            if attempt == 0 or measure_leaks(**self.captions | {kind: caption})[kind].share < self.leaks[kind].share:
+                self.captions[kind] = caption
 
 
 @dataclass(frozen=True)
-class Captioned:
+class CaptionResults:
     captions: list[dict[str, Any]]
     replies: list[dict[str, Any]]
     """All that the model said, usable or not."""
@@ -29,20 +89,21 @@ class Captioned:
 
 def write_captions(
     root: Path, clips: list[Clip], settings: CaptionSettings, machine: MachineSettings, store: Store, models_base: Path
-) -> Captioned:
-    """With no cap, a clip that the model failed on is left out, not filled in."""
-    orders = order_stills(clips, settings, store)
-    interviews = {number: Interview(clips[number], order, settings) for number, order in orders.items()}
-    asker, problems = asking.Asker(settings, store, models_base, settings.frames), []
+) -> CaptionResults:
+    """Captions every clip. With no cap, a clip that the model failed on is left out, not filled in."""
+    orders = request_clip_frames(clips, settings, store)
+    requests = {number: CaptionRequest(clips[number], order, settings) for number, order in orders.items()}
+    client = LLMClient(settings, store, models_base, settings.frames)
+    problems = []
     for attempt in range(1 + settings.leak_retries):
-        problems += _ask(root, list(interviews.values()), attempt, asker, machine)
-        _say_leak_rate([each for each in interviews.values() if each.is_complete], attempt)
+        problems += _ask(root, list(requests.values()), attempt, client, machine)
+        _log_leak_rate([each for each in requests.values() if each.is_complete], attempt)
 
     rows = []
     for number, clip in enumerate(clips):
-        if (interview := interviews.get(number)) and interview.is_complete:
-            leaks = {f"{kind}_leak": leak.share for kind, leak in interview.leaks.items()}
-            rows.append(clip.place | interview.captions | leaks | {"source": "model", "leaks": bool(interview.leaking)})
+        if (request := requests.get(number)) and request.is_complete:
+            leaks = {f"{kind}_leak": leak.share for kind, leak in request.leaks.items()}
+            rows.append(clip.place | request.captions | leaks | {"source": "model", "leaks": bool(request.leaking)})
         elif clip.invariant and settings.max_model_clips is not None:
             rows.append(clip.place | {"invariant": clip.invariant, "variant": clip.variant, "source": clip.source})
 
@@ -53,13 +114,13 @@ def write_captions(
     if not orders and settings.max_model_clips != 0:
         problem = "the data set has features but no video, so the model captioned none of its {}"
         report(len(clips), problem, "Set caption.max_model_clips to 0, or add the videos.")
-    unusable = sum(not each.is_complete for each in interviews.values())
+    unusable = sum(not each.is_complete for each in requests.values())
     report(unusable, "the model gave no usable reply for {}", "See data/captions/replies.parquet, and the prompts.")
     flagged = sum(bool(row.get("leaks")) for row in rows)
     remedy = "Use a larger caption.model, or set prism.clips.skip_leaks to true."
     report(flagged, "one caption leaks into the other in {}, flagged in the column `leaks`", remedy)
     report(len(clips) - len(rows), "{} got no caption", "Raise caption.max_model_clips, or label the takes.")
-    return Captioned(rows, [reply for each in interviews.values() for reply in each.replies], problems)
+    return CaptionResults(rows, [reply for each in requests.values() for reply in each.replies], problems)
 
 
 def refill_replies(store: Store, path: Path) -> int:
@@ -67,37 +128,39 @@ def refill_replies(store: Store, path: Path) -> int:
     added = 0
     with contextlib.suppress(InputError):  # there is no such output yet
         for row in read_rows(path, REPLIES):
-            if is_key(row["key"]) and not store.path(asking.KIND, row["key"], ".json").exists():
-                store.put_json(asking.KIND, row["key"], {"text": row["text"], "refused": row["refused"]})
+            if is_key(row["key"]) and not store.path(REPLY_KIND, row["key"], ".json").exists():
+                store.put_json(REPLY_KIND, row["key"], {"text": row["text"], "refused": row["refused"]})
                 added += 1
     return added
 
 
 def _ask(
-    root: Path, interviews: list[Interview], attempt: int, asker: asking.Asker, machine: MachineSettings
+    root: Path, requests: list[CaptionRequest], attempt: int, client: LLMClient, machine: MachineSettings
 ) -> list[Problem]:
-    asked = [(each, *pair) for each in interviews for pair in each.questions(attempt, asker).items()]
-    missing = {question.key: (each, question) for each, _, question in asked if asker.reply(question.key) is None}
+    """Gets the replies of one attempt, from the store or from the model, and hands them to their requests."""
+    asked = [(each, *pair) for each in requests for pair in each.questions(attempt, client).items()]
+    missing = {question.key: (each, question) for each, _, question in asked if client.reply(question.key) is None}
     if asked:
         log.info("Captions: %d replies to write, %d in the store.", len(missing), len(asked) - len(missing))
-    problems = fetch_stills(root, [(each.clip.view, each.stills) for each, _ in missing.values()], machine)
-    questions = [question for each, question in missing.values() if each.stills.path.exists()]
-    failures = asker.ask(questions, machine, "Captioning")
+    problems = fetch_frames(root, [(each.clip.view, each.frames) for each, _ in missing.values()], machine)
+    questions = [question for each, question in missing.values() if each.frames.path.exists()]
+    failures = client.ask(questions, machine, "Captioning")
     if failures and len(failures) == len(asked) and attempt == 0:
         cause = f"no request got a reply: {next(iter(failures.values()))}"
-        raise InputError(str(asker.settings.endpoint), cause, "Check that the model takes this many images.")
+        raise InputError(str(client.settings.endpoint), cause, "Check that the model takes this many images.")
     for each, asked_for, question in asked:
-        if reply := asker.reply(question.key):
-            each.hear(asked_for, attempt, question.key, reply)
+        if reply := client.reply(question.key):
+            each.add_reply(asked_for, attempt, question.key, reply)
         elif question.key in failures:
-            view, problem = each.clip.view, f"no reply at {each.clip.start_seconds:g} s: {failures[question.key]}"
+            view = each.clip.view
+            problem = f"no reply at {each.clip.start_seconds:g} s: {failures[question.key]}"
             remedy = "`dvc repro --force --single-item caption` asks again for only these."
             problems.append(Problem(take=view.take, camera=view.camera, problem=problem, remedy=remedy))
     return problems
 
 
-def _say_leak_rate(interviews: list[Interview], attempt: int) -> None:
-    if leaking := [each.leaking for each in interviews]:
+def _log_leak_rate(requests: list[CaptionRequest], attempt: int) -> None:
+    if leaking := [each.leaking for each in requests]:
         log.info(
             "Of %s, %s: the setting leaks into %d invariant captions, and the action into %d variant ones.",
             counted(len(leaking), "clip"),

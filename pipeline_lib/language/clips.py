@@ -15,6 +15,8 @@ _SHORTEST_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Clip:
+    """A span of one view, with the two captions that annotations and metadata give it."""
+
     view: View
     start_seconds: float
     end_seconds: float
@@ -32,7 +34,7 @@ class Clip:
 
 
 def list_clips(catalog: Catalog, window_seconds: float) -> list[Clip]:
-    """For each view: the take's steps; without any, its narrations; without either, even windows."""
+    """Lists each view's clips: the take's steps; without any, its narrations; without either, even windows."""
     stepped, narrated = defaultdict(list), defaultdict(list)
     for step in catalog.steps:
         stepped[step.take].append((step.start_seconds, step.end_seconds, step.description or step.label))
@@ -41,13 +43,15 @@ def list_clips(catalog: Catalog, window_seconds: float) -> list[Clip]:
         narrated[narration.take].append(
             (time - _NARRATION_REACH_SECONDS, time + _NARRATION_REACH_SECONDS, narration.text)
         )
-    takes, clips = {take.take: take for take in catalog.takes}, []
+    takes = {take.take: take for take in catalog.takes}
+    clips = []
     for view in catalog.views:
         take = takes[view.take]
         annotated = stepped[view.take] or narrated[view.take]
         spans: dict[tuple[float, float], str | None] = {}
         for start, end, text in annotated or _windows(take, window_seconds):
-            start, end = max(start, view.offset_seconds, 0), min(end, view.offset_seconds + view.seconds)
+            start = max(start, view.offset_seconds, 0)
+            end = min(end, view.offset_seconds + view.seconds)
             if end - start >= min(_SHORTEST_SECONDS, view.seconds):
                 spans.setdefault((start, end), text)
         source = "annotations" if annotated else "metadata"
@@ -56,10 +60,12 @@ def list_clips(catalog: Catalog, window_seconds: float) -> list[Clip]:
 
 
 def _windows(take: Take, seconds: float) -> list[tuple[float, float, str | None]]:
+    """Divides a take into equal spans of about so many seconds, each named after its activity."""
     edges = np.linspace(0, take.seconds, max(1, round(take.seconds / seconds)) + 1).tolist()
     return [(start, end, take.activity) for start, end in itertools.pairwise(edges)]
 
 
 def _setting(take: Take, view: View) -> str:
+    """The variant caption that the metadata gives a view."""
     camera = "A first-person view from a moving camera" if view.is_ego else "A third-person view from a distance"
     return f"{camera} in the place called {take.environment}." if take.environment else f"{camera}."

@@ -14,11 +14,11 @@ from typing import Any
 import requests
 
 from pipeline_lib.language.prompts import Question, Reply, whole_sentences
-from pipeline_lib.language.settings import WriterSettings
+from pipeline_lib.language.settings import GeneratorSettings
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import log
-from pipeline_lib.video.stills import read_stills
+from pipeline_lib.video.frame_cache import read_frames
 
 _KEY_VARIABLES = ("CROSSVIEW_API_KEY", "OPENAI_API_KEY")
 _TRIES = 6
@@ -34,19 +34,24 @@ class _Unanswered(Exception):  # noqa: N818 (it is an outcome)
     """One question got no reply. Nothing is stored, so a later run asks again."""
 
 
-class EndpointWriter:
-    def __init__(self, settings: WriterSettings, machine: MachineSettings) -> None:
+class EndpointGenerator:
+    """Sends questions to an OpenAI-compatible server, several at a time."""
+
+    def __init__(self, settings: GeneratorSettings, machine: MachineSettings) -> None:
         assert settings.endpoint
-        self._settings, self._machine, self._where = settings, machine, settings.endpoint
+        self._settings = settings
+        self._machine = machine
+        self._where = settings.endpoint
         self._url = settings.endpoint.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
         self._key = next((key for name in _KEY_VARIABLES if (key := os.environ.get(name, "").strip())), "")
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(_KEY_VARIABLES[0], "the key holds a character that no header can carry", "Set it again.")
         self._quiet_until = 0.0
 
-    def answer(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply | str]]:
+    def generate(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply | str]]:
         """Yields replies as they arrive, or why there is none. A server that answers nothing ends the run."""
-        pending, stopped = queue.SimpleQueue[Question](), threading.Event()
+        pending = queue.SimpleQueue[Question]()
+        stopped = threading.Event()
         arrived: queue.SimpleQueue[tuple[Question, Reply | Exception] | None] = queue.SimpleQueue()
         for question in questions:
             pending.put(question)
@@ -75,6 +80,7 @@ class EndpointWriter:
             raise fatal
 
     def _serve(self, pending: queue.SimpleQueue[Question], arrived: Any, stopped: threading.Event) -> None:
+        """A thread's work: asks the pending questions until none is left or the run stops."""
         with requests.Session() as session, contextlib.suppress(queue.Empty):
             session.auth = self._authorize
             while not stopped.is_set():
@@ -91,7 +97,11 @@ class EndpointWriter:
         return request
 
     def _ask(self, session: requests.Session, question: Question, stopped: threading.Event) -> Reply:
-        body, own_wait, cause, status = self._body(question), 0.0, "the run was stopped", 0
+        """Sends one question, and tries again after faults that may pass."""
+        body = self._body(question)
+        own_wait = 0.0
+        cause = "the run was stopped"
+        status = 0
         for attempt in range(_TRIES):
             stopped.wait(own_wait)
             while (wait := self._quiet_until - time.monotonic()) > 0 and not stopped.wait(wait):
@@ -124,7 +134,7 @@ class EndpointWriter:
         raise _Unanswered(cause)
 
     def _pause(self, seconds: float, cause: str) -> None:
-        """A rate limit is the account's, so every request waits."""
+        """Makes every request wait, since a rate limit is the account's."""
         if seconds > _LONGEST_WAIT_SECONDS:
             raise InputError(self._where, f"{cause}, and asks for a wait of {seconds:.0f} s", "Run this again then.")
         if seconds > 5 and self._quiet_until < time.monotonic():
@@ -132,16 +142,18 @@ class EndpointWriter:
         self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
 
     def _body(self, question: Question) -> dict[str, Any]:
-        frames = map(base64.b64encode, read_stills(question.stills) if question.stills else [])
+        frames = map(base64.b64encode, read_frames(question.frames_path) if question.frames_path else [])
         images = [{"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{f.decode()}"}} for f in frames]
         content = [*images, {"type": "text", "text": question.prompt}] if images else question.prompt
         options = {"max_tokens": self._settings.max_new_tokens, "temperature": 0, "stream": False}
         return {"model": self._settings.model, "messages": [{"role": "user", "content": content}], **options}
 
     def _parse(self, response: requests.Response) -> Reply | None:
+        """The reply in a chat completion, or None if the response is not one."""
         try:
             choice = response.json()["choices"][0]
-            message, ending = choice.get("message") or {}, choice.get("finish_reason")
+            message = choice.get("message") or {}
+            ending = choice.get("finish_reason")
             content = message.get("content") or message.get("refusal") or ""
             text = self._hidden(content if isinstance(content, str) else " ".join(p.get("text", "") for p in content))
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -150,12 +162,13 @@ class EndpointWriter:
         return Reply(whole_sentences(text) if ending == "length" else text, refused) if message or refused else None
 
     def _hidden(self, text: str) -> str:
-        """Servers quote the key that they reject. A stand-in such as `x` or `EMPTY` is no secret, and may be a word."""
+        """Takes the key out of a server's text, as servers quote one that they reject. A stand-in such as `x` stays."""
         text = text.encode(errors="replace").decode()
         return text.replace(self._key, "[key]") if len(self._key) > 5 else text
 
 
 def _retry_after(response: requests.Response) -> float | None:
+    """The seconds that a Retry-After header asks for, if there is one."""
     stated = response.headers.get("Retry-After", "")
     with contextlib.suppress(ValueError):
         return max(0.0, float(stated))

@@ -42,6 +42,8 @@ _NEVER_ACTIVE, _ONLY_OF_SETTINGS = _OF_SETTINGS | _OF_EITHER, _OF_SETTINGS - _OF
 
 @dataclass(frozen=True)
 class Leak:
+    """The words of a caption that belong in the other one."""
+
     share: float
     """Of the caption's content words."""
 
@@ -67,5 +69,6 @@ def measure_leaks(invariant: str, variant: str) -> dict[str, Leak]:
 
 
 def _content(text: str) -> list[str]:
+    """A text's words, less the function words."""
     words = re.findall(r"[^\W\d_]+(?:-[^\W\d_]+)*", text.casefold())
     return [word for word in words if len(word) > 1 and _stem(word) not in _FUNCTION_WORDS]

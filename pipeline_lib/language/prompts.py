@@ -19,7 +19,7 @@ class Question:
     """Under which the store keeps the reply."""
 
     prompt: str
-    stills: Path | None = None
+    frames_path: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,17 @@ class Reply:
 
 
 def fill(template: str, **texts: str) -> str:
-    """Only the named slots are filled, and only once: braces in a prompt or in a caption are text."""
+    """Fills the named slots of a template, once. Any other braces, in a prompt or in a caption, are text."""
     return re.sub(r"\{(" + "|".join(texts) + r")\}", lambda slot: texts[slot[1]], template)
 
 
 def whole_sentences(text: str) -> str:
-    """For a reply that was cut off at the token limit."""
+    """Drops the unfinished end of a reply that was cut off at the token limit."""
     return text[: text.rindex(". ") + 1] if ". " in text and not text.rstrip().endswith((".", "}", "`")) else text
 
 
 def sentence_of(reply: Reply) -> str | None:
-    """Without the reasoning block. None for a refusal, or for no words at all."""
+    """A reply's text without its reasoning block. None for a refusal, or for no words at all."""
     text = " ".join(_answer(reply).split())
     return text if re.search(r"\w", text) and not _REFUSAL.match(text.replace("\u2019", "'")) else None
 
@@ -61,5 +61,6 @@ def captions_of(reply: Reply) -> dict[str, str] | None:
 
 
 def _answer(reply: Reply) -> str:
+    """What a reply says after any reasoning; empty if it refused or never finished reasoning."""
     text = reply.text.rpartition("</think>")[2].encode(errors="replace").decode()
     return "" if reply.refused or "<think>" in text else text

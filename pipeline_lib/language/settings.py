@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from pipeline_lib.runtime.bounds import bounded
+from pipeline_lib.runtime.settings import bounded
 
 
 @dataclass(frozen=True, kw_only=True)
-class WriterSettings:
+class GeneratorSettings:
     """What the section of every model that writes text has."""
 
     model: str | None = bounded(min_length=1)
@@ -27,7 +27,7 @@ class WriterSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaptionSettings(WriterSettings):
+class CaptionSettings(GeneratorSettings):
     model: str = bounded(min_length=1)
     max_model_clips: int | None = bounded(ge=0)
     frames: int = bounded(ge=1, le=256)
@@ -44,7 +44,7 @@ class CaptionSettings(WriterSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComposerSettings(WriterSettings):
+class ComposerSettings(GeneratorSettings):
     template: str
     prompt: str
 

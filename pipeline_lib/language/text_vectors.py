@@ -11,12 +11,13 @@ from pipeline_lib.language.settings import TextSettings
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import locate_model, same_model
 from pipeline_lib.runtime.machine import MachineSettings
-from pipeline_lib.storage.vectors import TextVectors
+from pipeline_lib.storage.vectors import LIBRARY, TextVectors
 
 
 def embed_texts(
-    texts: Iterable[str], settings: TextSettings, machine: MachineSettings, models_base: Path
+    texts: Iterable[str], settings: TextSettings, machine: MachineSettings, models_base: Path, *, plain: bool = False
 ) -> TextVectors:
+    """Embeds each distinct text. `plain` keeps to transformers alone, as a model that was trained so needs."""
     distinct = sorted(set(texts))
     if not distinct:
         return TextVectors.empty()
@@ -24,13 +25,15 @@ def embed_texts(
     from pipeline_lib.runtime.devices import choose_device
 
     files = locate_model(settings.encoder, models_base)
-    encoder = TextEncoder(files, choose_device(machine.device), settings.max_tokens)
     recipe = asdict(settings) | {"revision": files.revision}
+    if (files.folder / "modules.json").is_file() and not plain:
+        recipe[LIBRARY] = "sentence-transformers"
+    encoder = TextEncoder(files, choose_device(machine.device), settings.max_tokens, plain=LIBRARY not in recipe)
     return TextVectors(distinct, encoder.embed(distinct, machine.batch_size), recipe)
 
 
 def embed_like(texts: list[str], recipe: dict[str, Any], trained: Path, machine: MachineSettings) -> np.ndarray:
-    """New texts, for the model in the folder `trained`, whose own were embedded by `recipe`."""
+    """Embeds new texts for the model in the folder `trained`, as its own were by `recipe`."""
     from pipeline_lib.language.text_encoder import TextEncoder
     from pipeline_lib.runtime.devices import choose_device
 
@@ -38,4 +41,5 @@ def embed_like(texts: list[str], recipe: dict[str, Any], trained: Path, machine:
         cause = "it was trained on ready-made text vectors, which only their maker can compute"
         raise InputError(trained, cause, "Train it with text.encoder.")
     files = same_model(recipe["encoder"], recipe["revision"], trained)
-    return TextEncoder(files, choose_device(machine.device), recipe["max_tokens"]).embed(texts, machine.batch_size)
+    encoder = TextEncoder(files, choose_device(machine.device), recipe["max_tokens"], plain=LIBRARY not in recipe)
+    return encoder.embed(texts, machine.batch_size)

@@ -13,7 +13,7 @@ def standardize(features: np.ndarray) -> np.ndarray:
 
 
 def context_scale(step_rows: np.ndarray) -> float:
-    """In rows, from the labelled steps' durations: a quarter of a short step."""
+    """The scale for `with_context`, in rows: a quarter of a short step, from the labelled steps' durations."""
     return 0.25 * float(np.percentile(step_rows, 25))
 
 

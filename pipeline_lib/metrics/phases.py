@@ -7,7 +7,7 @@ _QUERIES_AT_ONCE = 512
 
 
 def _distances(queries: np.ndarray, gallery: np.ndarray) -> np.ndarray:
-    """Squared Euclidean ones, less each query's own length, which changes no order."""
+    """Squared Euclidean distances, (queries, gallery), less each query's own length, which changes no order."""
     gallery = gallery.astype(np.float64)
     return np.square(gallery).sum(axis=1) - 2 * queries @ gallery.T
 
@@ -16,7 +16,8 @@ def frame_precisions(
     queries: np.ndarray, phases: np.ndarray, gallery: np.ndarray, gallery_phases: np.ndarray
 ) -> np.ndarray:
     """AP@10 of each query. It is divided by the hits among the ten, and is zero without one."""
-    precisions, count = [], min(_NEIGHBOURS, len(gallery))
+    precisions = []
+    count = min(_NEIGHBOURS, len(gallery))
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         distances = _distances(queries[start : start + _QUERIES_AT_ONCE], gallery)
         nearest = np.sort(distances.argpartition(count - 1, axis=1)[:, :count], axis=1)
@@ -46,7 +47,8 @@ def weighted_f1(counts: np.ndarray) -> np.ndarray:
 
 def progress_targets(phases: np.ndarray, count: int) -> np.ndarray:
     """(frames, phases): how far each frame is past each phase's last, in video lengths. NaN for an absent phase."""
-    frames, last = np.arange(len(phases)), np.full(count, np.nan)
+    frames = np.arange(len(phases))
+    last = np.full(count, np.nan)
     for phase in np.unique(phases[phases >= 0]):
         last[phase] = frames[phases == phase][-1]
     return (frames[:, None] - last) / len(phases)
@@ -58,7 +60,7 @@ def regression_sums(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
 
 
 def mean_r_squared(sums: np.ndarray) -> np.ndarray:
-    """From (..., 4, targets), over the targets that vary."""
+    """The mean R squared over the targets that vary, from (..., 4, targets) sums."""
     count, total, squares, errors = np.moveaxis(sums, -2, 0)
     variation = squares - total**2 / count.clip(min=1)
     varies = variation > 1e-12

@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline_lib.metrics.spans import iou
 
+BACKGROUND = -1
 OVERLAPS = (0.1, 0.25, 0.5)
 
 _DRAWS = 15  # frames from each true segment, in the sampled F1s
@@ -13,12 +14,15 @@ _DRAWS = 15  # frames from each true segment, in the sampled F1s
 
 @dataclass(frozen=True)
 class Runs:
+    """The stretches of equal labels in a video."""
+
     labels: np.ndarray
     spans: np.ndarray
     """(runs, 2): the first frame, and the one after the last."""
 
 
 def runs_of(labels: np.ndarray, *, with_background: bool = True) -> Runs:
+    """Divides (frames,) labels into runs."""
     starts = np.flatnonzero(np.diff(labels, prepend=labels[:1] - 1))
     kept = (labels[starts] >= 0) | with_background
     return Runs(labels[starts][kept], np.column_stack([starts, np.append(starts, len(labels))[1:]])[kept])

@@ -1,10 +1,12 @@
-"""Scores from matrices of similarities."""
+"""Scores for retrieval and classification, from matrices of similarities."""
 
 import numpy as np
 
 
-def first_match_places(similarities: np.ndarray, matches: np.ndarray) -> np.ndarray:
-    """For each query, where its best match comes in the gallery, from 1. A tie counts against it."""
+def first_match_ranks(similarities: np.ndarray, matches: np.ndarray) -> np.ndarray:
+    """For each query, the rank of its best match in the gallery, from 1. Both are (queries, gallery); a tie counts
+    against it.
+    """
     best = np.where(matches, similarities, -np.inf).max(axis=1, keepdims=True)
     return 1 + ((similarities >= best) & ~matches).sum(axis=1)
 
@@ -40,17 +42,24 @@ def correlation_sums(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def correlation(sums: np.ndarray) -> np.ndarray:
-    """From (..., 6)."""
+    """Spearman's correlation, from (..., 6) totals of `correlation_sums`."""
     _, a, b, aa, bb, ab = np.moveaxis(sums / sums[..., :1], -1, 0)
     return (ab - a * b) / np.sqrt(((aa - a * a) * (bb - b * b)).clip(min=1e-18))
 
 
 def _without_self(similarities: np.ndarray) -> np.ndarray:
+    """Rounds a square matrix, and rules out each item as its own neighbour."""
     return np.where(np.eye(len(similarities), dtype=bool), -np.inf, similarities.round(6))
 
 
 def _membership(similarities: np.ndarray, top: int) -> np.ndarray:
+    """Each item's share in being among each other item's `top` nearest, which ties divide."""
     values = _without_self(similarities)
     last = np.partition(values, -top, axis=1)[:, -top, None]
     inside, tied = values > last, values == last
     return inside + tied * (top - inside.sum(axis=1, keepdims=True)) / tied.sum(axis=1, keepdims=True)
+
+
+def recognition_metrics(ranks: np.ndarray) -> dict[str, np.ndarray]:
+    """Each item's top-1 and top-5, from the rank of its true class. NaN, a class that the model lacks, is a miss."""
+    return {f"top{k}": (ranks <= k).astype(float) for k in (1, 5)}

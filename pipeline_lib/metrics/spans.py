@@ -8,6 +8,7 @@ _ROUNDING = 1e-9
 
 
 def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The intersection over the union of two (..., 2) arrays of spans."""
     shared = (np.minimum(first[..., 1], second[..., 1]) - np.maximum(first[..., 0], second[..., 0])).clip(min=0)
     lengths = (first[..., 1] - first[..., 0]).clip(min=0) + (second[..., 1] - second[..., 0]).clip(min=0)
     return shared / np.maximum(lengths - shared, 1e-12)

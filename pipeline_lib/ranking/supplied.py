@@ -12,19 +12,25 @@ from pipeline_lib.datasets.names import NameFinder
 from pipeline_lib.datasets.typed_tables import read_typed_table
 from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.progress import counted
-from pipeline_lib.video.clock import row_count
+from pipeline_lib.storage.row_time import row_count
 
 _REQUIRED = ["take", "camera", "rank"]
 
 
 def read_supplied(root: Path, catalog: Catalog) -> tuple[dict[str, np.ndarray], list[Problem]]:
-    """Merits by take, (seconds, exo views). A second's order holds until the next second that is listed."""
+    """Reads the user's ranking as scores.
+
+    They are by take, (seconds, exo views). A second's order holds until the next second that is listed.
+    """
     name = next((file.path for file in catalog.pose_files if file.kind == "ranking_table"), None)
     if name is None:
         return {}, []
-    path, takes = root / name, {take.take: take for take in catalog.takes}
+    path = root / name
+    takes = {take.take: take for take in catalog.takes}
     views = by_take(catalog.views)
-    finder, merits, unused = NameFinder(takes), {}, []
+    finder = NameFinder(takes)
+    scores = {}
+    unused = []
     problems = []
     for written, (cameras, seconds, ranks) in _by_take(_read(path)).items():
         take = finder.find(written, path)
@@ -36,7 +42,8 @@ def read_supplied(root: Path, catalog: Catalog) -> tuple[dict[str, np.ndarray], 
         changes, change = np.unique(seconds, return_inverse=True)
         listed = np.full((len(changes), len(exo)), np.nan)
         for camera in np.unique(cameras):
-            found, rows = known.find(camera, path), cameras == camera
+            found = known.find(camera, path)
+            rows = cameras == camera
             if found is None:
                 unused.append(f"{take}/{camera}")
             elif found in exo:
@@ -48,17 +55,18 @@ def read_supplied(root: Path, catalog: Catalog) -> tuple[dict[str, np.ndarray], 
             remedy = "List every exo camera at each second where the order changes."
             problems.append(Problem(take=take, camera=camera, path=name, problem=problem, remedy=remedy))
         current = np.searchsorted(changes, np.arange(row_count(takes[take].seconds)), side="right") - 1
-        merits[take] = listed[current.clip(min=0)]
+        scores[take] = listed[current.clip(min=0)]
     if unused:
         problem = f"{counted(len(unused), 'name')} in it, such as {unused[0]}, matched nothing in the data set"
         problems.append(Problem(path=name, problem=problem, remedy="Correct the names."))
-    if missing := sorted(takes.keys() - merits.keys()):
+    if missing := sorted(takes.keys() - scores.keys()):
         problem = f"it lacks {counted(len(missing), 'take')}, such as {missing[0]}, which the rule ranks instead"
         problems.append(Problem(path=name, problem=problem, remedy="Add them if you want your own order there."))
-    return merits, problems
+    return scores, problems
 
 
 def _read(path: Path) -> pa.Table:
+    """Reads the ranking table from CSV or Parquet."""
     schema = pa.schema({"take": pa.string(), "camera": pa.string(), "rank": pa.float64(), "second": pa.float64()})
     if path.suffix.lower() != ".parquet":
         rows: list[dict[str, Any]] = [
@@ -81,6 +89,7 @@ def _read(path: Path) -> pa.Table:
 
 
 def _by_take(table: pa.Table) -> dict[str, tuple[np.ndarray, ...]]:
+    """Each take's columns of cameras, seconds and ranks."""
     columns = ("camera", "second", "rank")
     groups = table.group_by("take", use_threads=False).aggregate([(column, "list") for column in columns])
     return {

@@ -1,16 +1,128 @@
-"""The rankings table of a whole data set."""
+"""The rankings table of a data set, from whatever geometry each take has."""
+
+import zlib
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline_lib.datasets.catalog import Catalog, by_take
+from pipeline_lib.datasets.catalog import Catalog, View, by_take
+from pipeline_lib.geometry.poses import meeting_point
 from pipeline_lib.geometry.scene import Scene
-from pipeline_lib.ranking.settings import RankingSettings
-from pipeline_lib.ranking.takes import BASES, LISTED_ORDER, USER_TABLE, judge_take, plain_merits, ranks_from
+from pipeline_lib.geometry.tracks import nearest_known
+from pipeline_lib.methods import view_ranking
+from pipeline_lib.ranking.settings import Method, RankingSettings
 from pipeline_lib.runtime.errors import Problem
 from pipeline_lib.runtime.progress import counted
-from pipeline_lib.storage.schemas import RANKINGS
-from pipeline_lib.video.clock import row_count
+from pipeline_lib.storage.row_time import row_count
+from pipeline_lib.storage.schemas import CHOICES, RANKINGS
+
+BASES = ("ego_pose", "focus_track", "held_pose", "fixed_order", "listed_order", "user_table", "random")
+EGO_POSE, FOCUS_TRACK, HELD_POSE, FIXED_ORDER, LISTED_ORDER, USER_TABLE, RANDOM = range(len(BASES))
+_COMPARED: tuple[Method, ...] = ("random", "nearest", "paper", "visibility")
+
+
+@dataclass(frozen=True)
+class ViewScores:
+    """How good a take's exo views are, each as (seconds, cameras). Higher is better; NaN is unranked or unknown."""
+
+    score: np.ndarray
+    alignment: np.ndarray
+    in_front: np.ndarray
+    basis: np.ndarray
+    """(seconds,) positions in BASES."""
+
+
+def fixed_scores(score: np.ndarray, basis: int) -> ViewScores:
+    """Wraps (seconds, cameras) scores that no geometry stands behind."""
+    unknown = np.full(score.shape, np.nan)
+    return ViewScores(score, unknown, unknown, np.full(len(score), basis))
+
+
+def score_views(
+    take: str, cameras: list[str], seconds: int, scene: Scene, settings: RankingSettings
+) -> tuple[ViewScores, list[Problem]]:
+    """Scores a take's exo `cameras` at each second, by the rule that `settings` names."""
+    scores, problems = _from_geometry(take, cameras, seconds, scene, settings)
+    if settings.method == "reversed":
+        return replace(scores, score=-scores.score), problems
+    if settings.method == "random":
+        random = np.random.default_rng([settings.seed, zlib.crc32(take.encode())])
+        drawn = np.where(np.isnan(scores.score), np.nan, random.random(scores.score.shape))
+        return replace(scores, score=drawn, basis=np.full(seconds, RANDOM)), problems
+    return scores, problems
+
+
+def ranks_from(score: np.ndarray, views: list[View]) -> np.ndarray:
+    """(seconds, views) ranks from 0, with ties in listed order; -1 where a view is unranked or not recording."""
+    own_rows = np.floor(np.arange(len(score))[:, None] + 0.5 - np.array([view.offset_seconds for view in views]))
+    recording = (own_rows >= 0) & (own_rows < [row_count(view.seconds) for view in views])
+    return view_ranking.ranks_from_scores(np.where(recording, score, np.nan))
+
+
+def _from_geometry(
+    take: str, cameras: list[str], seconds: int, scene: Scene, settings: RankingSettings
+) -> tuple[ViewScores, list[Problem]]:
+    """Scores the calibrated cameras from their poses, and lists what had to be guessed."""
+    problems = []
+
+    def report(problem: str, remedy: str, camera: str | None = None) -> None:
+        problems.append(Problem(take=take, camera=camera, problem=problem, remedy=remedy))
+
+    placed = [name for name in cameras if name in scene.exo and np.isfinite(scene.exo[name]).any()]
+    if not placed:
+        return fixed_scores(np.tile(-np.arange(len(cameras), dtype=float), (seconds, 1)), LISTED_ORDER), []
+    for name in cameras:
+        if name not in placed:
+            remedy = "It still trains and is scored, but as neither best nor worst. Calibrate it to rank it."
+            report("it has no usable calibration, so it is not ranked", remedy, name)
+
+    guessed = np.zeros(seconds, bool)
+
+    def held(track: np.ndarray | None) -> np.ndarray | None:
+        """The track with each gap filled from its nearest second; None if it is all gap."""
+        known = np.zeros(1, bool) if track is None else np.isfinite(track).reshape(seconds, -1).all(axis=1)
+        if track is None or not known.any():
+            return None
+        guessed[~known] = True
+        return track if known.all() else track[nearest_known(known)]
+
+    tracks = [pose[None] if pose.ndim == 2 else held(pose) for pose in map(scene.exo.__getitem__, placed)]
+    exo = np.stack(np.broadcast_arrays(*(track for track in tracks if track is not None)), axis=1)
+    ego = held(scene.ego)
+    up = np.array(scene.up)
+    centre = held(scene.focus) if ego is None else view_ranking.hand_centre(ego, settings.hand_distance)
+    if centre is None:
+        remedy = "Supply the ego camera's poses over the take's time, or a focus.csv."
+        report("nothing says where the action is, so its cameras keep one fixed order", remedy)
+        nearness = -np.linalg.norm(exo[0, :, :, 3] - meeting_point(exo[0]), axis=-1)
+        scores = fixed_scores(np.tile(nearness.round(6), (seconds, 1)), FIXED_ORDER)
+    else:
+        alignment = view_ranking.hoi_alignment(exo, centre)
+        front = (
+            np.full(alignment.shape, np.nan) if ego is None else view_ranking.is_in_front(exo, ego, up).astype(float)
+        )
+        if settings.method == "visibility":
+            intrinsics = np.array([scene.intrinsics.get(name, view_ranking.USUAL_INTRINSICS) for name in placed])
+            score = view_ranking.visibility_scores(exo, intrinsics, centre, ego, up, settings.smoothing_seconds)
+        elif settings.method == "nearest":
+            score = -np.linalg.norm(exo[..., 3] - centre[:, None], axis=-1)
+        else:
+            score = view_ranking.paper_scores(alignment, np.nan_to_num(front))
+        scores = ViewScores(
+            score, alignment, front, np.where(guessed, HELD_POSE, FOCUS_TRACK if ego is None else EGO_POSE)
+        )
+        if guessed.any():
+            problem = f"its track has a gap for {counted(int(guessed.sum()), 'second')}, ranked from the nearest pose"
+            report(problem, "Those rows have the basis held_pose. Check that the track covers the take.")
+    return _widened(scores, [cameras.index(name) for name in placed], len(cameras)), problems
+
+
+def _widened(scores: ViewScores, columns: list[int], width: int) -> ViewScores:
+    """Puts the calibrated cameras' scores into these columns among all exo cameras."""
+    wide = np.full((3, len(scores.basis), width), np.nan)
+    wide[:, :, columns] = scores.score, scores.alignment, scores.in_front
+    return ViewScores(wide[0], wide[1], wide[2], scores.basis)
 
 
 def rank_takes(
@@ -21,29 +133,33 @@ def rank_takes(
     *,
     geometry_first: bool = False,
 ) -> tuple[pa.Table, list[Problem]]:
-    """Sorted by take, second and rank.
+    """Ranks every take's views at every second, sorted by take, second and rank.
 
-    `supplied` has the user's own merits by take, (seconds, exo views). They replace the rule; with
-    `geometry_first`, only where the rule has no moving point to go by.
+    `supplied` has the user's own scores by take, (seconds, exo views). They replace the rule; with `geometry_first`,
+    only where the rule has no moving point to go by.
     """
     views_by_take = by_take(catalog.views)
-    parts, problems, listed = [RANKINGS.empty_table()], [], []
+    parts = [RANKINGS.empty_table()]
+    problems = []
+    listed = []
     for take in catalog.takes:
         views = sorted(views_by_take[take.take], key=lambda view: not view.is_ego)
-        cameras, seconds = [view.camera for view in views if not view.is_ego], row_count(take.seconds)
-        merits, found = judge_take(take.take, cameras, seconds, scenes.get(take.take, Scene()), settings)
-        if supplied and take.take in supplied and not (geometry_first and np.isfinite(merits.alignment).any()):
-            merits, found = plain_merits(supplied[take.take], USER_TABLE), []
+        cameras = [view.camera for view in views if not view.is_ego]
+        seconds = row_count(take.seconds)
+        scores, found = score_views(take.take, cameras, seconds, scenes.get(take.take, Scene()), settings)
+        if supplied and take.take in supplied and not (geometry_first and np.isfinite(scores.alignment).any()):
+            scores = fixed_scores(supplied[take.take], USER_TABLE)
+            found = []
         problems += found
-        if merits.basis[0] == LISTED_ORDER and len(cameras) > 1:
+        if scores.basis[0] == LISTED_ORDER and len(cameras) > 1:
             listed.append(take.take)
 
         ego_column = np.full((seconds, len(views) - len(cameras)), np.nan)
-        ranks = ranks_from(np.hstack([np.full_like(ego_column, np.inf), merits.merit]), views)
+        ranks = ranks_from(np.hstack([np.full_like(ego_column, np.inf), scores.score]), views)
         second, view = np.nonzero(ranks >= 0)
         order = np.lexsort((ranks[second, view], second))
         second, view = second[order], view[order]
-        front = np.hstack([ego_column, merits.in_front])[second, view]
+        front = np.hstack([ego_column, scores.in_front])[second, view]
         columns = {
             "take": pa.repeat(take.take, len(second)),
             "second": second.astype(np.int32),
@@ -51,10 +167,10 @@ def rank_takes(
             "rank": ranks[second, view].astype(np.int32),
             "is_ego": view < ego_column.shape[1],
             "alignment": pa.array(
-                np.hstack([ego_column, merits.alignment])[second, view], pa.float32(), from_pandas=True
+                np.hstack([ego_column, scores.alignment])[second, view], pa.float32(), from_pandas=True
             ),
             "in_front": pa.array(front == 1, mask=np.isnan(front)),
-            "basis": pa.array(BASES).take(merits.basis[second]),
+            "basis": pa.array(BASES).take(scores.basis[second]),
         }
         parts.append(pa.table(columns, RANKINGS))
     if listed:
@@ -66,3 +182,16 @@ def rank_takes(
             )
         )
     return pa.concat_tables(parts), problems
+
+
+def best_exo_choices(catalog: Catalog, scenes: dict[str, Scene], settings: RankingSettings) -> pa.Table:
+    """Each rule's best exo view at each second, among those that geometry can rank, so that all face one choice."""
+    exo_only = replace(catalog, views=[view for view in catalog.views if not view.is_ego])
+    with_exo = {view.take for view in exo_only.views}
+    exo_only.takes = [take for take in catalog.takes if take.take in scenes and take.take in with_exo]
+    parts = []
+    for method in _COMPARED:
+        table, _ = rank_takes(exo_only, scenes, replace(settings, method=method))
+        best = table.filter((table["rank"].to_numpy() == 0) & ~np.isnan(table["alignment"].to_numpy()))
+        parts.append(best.append_column("method", pa.repeat(method, len(best))).select(CHOICES.names))
+    return pa.concat_tables(parts)

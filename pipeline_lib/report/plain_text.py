@@ -8,13 +8,14 @@ from typing import Any
 
 
 def aligned(cells: Sequence[Sequence[str]]) -> list[str]:
+    """Lays rows of cells out in columns, for a terminal."""
     shown = [["".join(mark if mark.isprintable() else " " for mark in cell) for cell in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in shown]
 
 
 def as_cell(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
+    """Puts a `'` before text that a spreadsheet would run as a formula."""
     return (
         f"'{text}"
         if text.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) or text[:1] in ("\t", "\r")
@@ -23,7 +24,10 @@ def as_cell(text: str) -> str:
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """With a byte order mark, without which Excel misreads UTF-8. Text is quoted, whatever the local separator."""
+    """Formats rows as CSV.
+
+    With a byte order mark, without which Excel misreads UTF-8. Text is quoted, whatever the local separator.
+    """
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([as_cell(value) if isinstance(value, str) else value for value in row] for row in rows)
@@ -31,6 +35,8 @@ def as_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def as_webvtt(cues: Iterable[tuple[float, float, str]]) -> str:
+    """Formats spans of a start, an end and a text as subtitles."""
+
     def clock(seconds: float) -> str:
         minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
         return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"

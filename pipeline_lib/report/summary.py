@@ -1,9 +1,13 @@
-"""The headline scores, for `dvc metrics`, for `dvc plots` and for the terminal."""
+"""The scores and problems of all stages as one table each, and the headlines for DVC and the terminal."""
 
+from pathlib import Path
 from typing import Any
 
 from pipeline_lib.report.plain_text import aligned
+from pipeline_lib.storage.schemas import PROBLEMS, SCORES, TEXT
+from pipeline_lib.storage.tables import declare, read_rows
 
+ALL_PROBLEMS = declare("all_problems", 1, stage=TEXT, **dict.fromkeys(PROBLEMS.names, TEXT))
 Rows = list[dict[str, Any]]
 
 _HEADLINES = {
@@ -25,7 +29,20 @@ _IN_METRICS = {
 }
 
 
+def merge_scores(folder: Path, name: str = "scores") -> list[dict[str, Any]]:
+    """Joins the tables of this name from every task's folder."""
+    return [row for path in sorted(folder.glob(f"*/{name}.parquet")) for row in read_rows(path, SCORES)]
+
+
+def merge_problems(folder: Path) -> list[dict[str, Any]]:
+    """Joins every stage's problems, with the stage's name."""
+    return [
+        {"stage": path.stem} | row for path in sorted(folder.glob("*.parquet")) for row in read_rows(path, PROBLEMS)
+    ]
+
+
 def headlines(scores: Rows) -> Rows:
+    """The rows that have each task's headline subset and metric."""
     return [
         row
         for task, (subset, metrics) in _HEADLINES.items()
@@ -35,6 +52,7 @@ def headlines(scores: Rows) -> Rows:
 
 
 def headline_metrics(scores: Rows) -> dict[str, dict[str, float]]:
+    """The headlines that `dvc metrics` shows, by task and model."""
     metrics: dict[str, dict[str, float]] = {}
     for row in headlines(scores):
         if row["model"] in _IN_METRICS.get(row["task"], ()):
@@ -43,6 +61,7 @@ def headline_metrics(scores: Rows) -> dict[str, dict[str, float]]:
 
 
 def headline_csv(scores: Rows) -> str:
+    """The headlines as the table that `dvc plots` draws."""
     lines = [f"{row['task']} {row['metric']}: {row['model']},{row['value']:.4f}\n" for row in headlines(scores)]
     return "score,value\n" + ("".join(lines) or "nothing was scored,\n")  # DVC cannot plot an empty file
 

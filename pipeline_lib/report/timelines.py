@@ -4,9 +4,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.patches import Patch
 
+from pipeline_lib.methods.segmentation import Recording
+from pipeline_lib.metrics.segments import BACKGROUND
 from pipeline_lib.report.drawing import Drawing
-from pipeline_lib.subactions.activities import Activity
-from pipeline_lib.subactions.recordings import BACKGROUND, Recording
+from pipeline_lib.tasks.subactions.data import Activity
 
 _MOST_VIDEOS = 40
 _MOST_IN_THE_LEGEND = 30
@@ -19,10 +20,14 @@ _COLOURS = np.array(
 def draw_timelines(
     activity: Activity, found: list[tuple[Recording, np.ndarray]], classes: np.ndarray | None
 ) -> Drawing:
-    """A step has the colour of the class that it was matched with. Background is white."""
+    """Draws each video's found steps above its true ones.
+
+    A step has the colour of the class that it was matched with. Background is white.
+    """
     shown = found[:: -(-len(found) // _MOST_VIDEOS)]
     figure = Drawing(figsize=(11, max(3.0, 1.2 + 0.36 * len(shown))), layout="constrained")
-    axes, names = figure.subplots(), {}
+    axes = figure.subplots()
+    names = {}
     for row, (recording, labels) in enumerate(shown):
         lanes = [labels if classes is None else classes[labels]]
         for step in np.unique(labels[labels != BACKGROUND]).tolist():

@@ -1,5 +1,6 @@
 """Telling whether a file has changed, without reading terabytes."""
 
+import ast
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -27,8 +28,25 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def code_digest(source: bytes) -> str:
+    """A digest of what Python source does, which no comment, docstring or change of layout moves."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        for name in ("body", "orelse", "finalbody"):
+            if isinstance(statements := getattr(node, name, None), list):
+                setattr(node, name, [each for each in statements if not _does_nothing(each)])
+    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:16]
+
+
+def _does_nothing(statement: ast.stmt) -> bool:
+    """Whether it is `pass`, or a bare constant such as a docstring."""
+    return isinstance(statement, ast.Pass) or (
+        isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+    )
+
+
 def folder_digest(folder: Path, digest_of: Callable[[Path], str] = file_digest) -> str:
-    """Of every visible file's name and content."""
+    """A digest of the name and the content of every visible file in a folder."""
     digest = hashlib.sha256()
     for relative in counted_files(folder):
         digest.update(relative.as_posix().encode() + bytes.fromhex(digest_of(folder / relative)))
@@ -36,6 +54,6 @@ def folder_digest(folder: Path, digest_of: Callable[[Path], str] = file_digest) 
 
 
 def counted_files(folder: Path) -> list[Path]:
-    """Those that count towards its digest, in order, and relative to `folder`."""
+    """Lists the files that count towards a folder's digest, in order and relative to it."""
     found = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
     return [path for path in found if not any(part.startswith(".") for part in path.parts)]

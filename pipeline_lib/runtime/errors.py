@@ -17,6 +17,7 @@ class InputError(Exception):
 
 
 def require_choice(where: str, given: str, choices: Collection[str]) -> None:
+    """Refuses a value that is not among the choices."""
     if given not in choices:
         raise InputError(where, f"there is no {given!r}", f"Choose from {', '.join(choices)}.")
 

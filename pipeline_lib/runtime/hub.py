@@ -11,13 +11,15 @@ from typing import Any
 from pipeline_lib.runtime.digests import folder_digest
 from pipeline_lib.runtime.errors import InputError
 
-_DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+_DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*_Dense/*"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 _WEIGHTS = (".safetensors", ".bin", ".pth", ".pt")
 
 
 @dataclass(frozen=True)
 class ModelFiles:
+    """A pretrained model on this disk."""
+
     name: str
     folder: Path
     revision: str
@@ -30,10 +32,10 @@ class ModelFiles:
 
 
 def locate_model(name: str, base: Path) -> ModelFiles:
-    """`name` is a folder, absolute or under `base`, or `owner/model` with an optional `@revision`.
+    """Finds a model by its folder, absolute or under `base`, or by `owner/model` with an optional `@revision`.
 
-    A hub model is downloaded once and then kept at that commit, so that runs work offline and an
-    upload by its owner changes no result.
+    A hub model is downloaded once and then kept at that commit, so that runs work offline and an upload by its owner
+    changes no result.
     """
     folder = base / Path(name).expanduser()
     if folder.is_dir():
@@ -135,6 +137,7 @@ def load_transformers_model(loader: Any, files: ModelFiles, **options: Any) -> A
 
 
 def _has_weights(folder: Path) -> bool:
+    """Whether a downloaded model's weights are all there."""
     for index in folder.glob("*.safetensors.index.json"):  # an interrupted download has only some shards
         shards = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
         return all((folder / shard).exists() for shard in shards)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pipeline_lib.runtime.bounds import bounded
+from pipeline_lib.runtime.settings import bounded
 
 _DEVICE = r"(cpu|mps|cuda(:\d+)?)"
 

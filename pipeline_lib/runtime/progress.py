@@ -33,6 +33,7 @@ def progress(description: str, total: float) -> Iterator[Advance]:
 
 
 def _in_lines(description: str, total: float) -> Advance:
+    """Reports progress as a line of the log each minute."""
     started = said = done = 0.0
 
     def advance(amount: float) -> None:
@@ -41,22 +42,26 @@ def _in_lines(description: str, total: float) -> Advance:
             started = said = time.monotonic()
         done += amount
         if (now := time.monotonic()) > said + _QUIET_SECONDS and 0 < done < total:
-            said, minutes_left = now, (now - started) * (total / done - 1) / 60
+            said = now
+            minutes_left = (now - started) * (total / done - 1) / 60
             log.info("%s: %.0f%%, about %d min left.", description, 100 * done / total, math.ceil(minutes_left))
 
     return advance
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun: `1 take`, `1,200 takes`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def sized(size_bytes: float) -> str:
+    """A size for people to read: `1.5 GB`."""
     unit, scale = next(((u, s) for u, s in (("TB", 1e12), ("GB", 1e9)) if size_bytes >= s), ("MB", 1e6))
     return f"{size_bytes / scale:.1f} {unit}"
 
 
 def summarize_problems(problems: Sequence[Problem], listed_in: str) -> None:
+    """Logs the first few problems, and where all of them are listed."""
     if not problems:
         return
     log.warning("%s, all listed in %s:", counted(len(problems), "problem"), listed_in)

@@ -35,6 +35,8 @@ class Done:
 
 @dataclass(frozen=True)
 class Failed:
+    """The job ended early, for this reason."""
+
     cause: str
     remedy: str
 
@@ -52,11 +54,11 @@ def run_in_workers(
         pending.put(numbered)
     results: queue.Queue[tuple[int, Any]] = queue.Queue(_QUEUED_PER_WORKER * workers)
     works = [work] * workers if callable(work) else work
-    crew = [_Worker(each, pending, results, stall_seconds) for each in works[: min(workers, len(jobs))]]
+    pool = [_Worker(each, pending, results, stall_seconds) for each in works[: min(workers, len(jobs))]]
     unfinished = len(jobs)
     try:
         while unfinished:
-            for worker in crew:
+            for worker in pool:
                 worker.kill_if_stalled()
             try:
                 index, item = results.get(timeout=0.2)
@@ -67,7 +69,7 @@ def run_in_workers(
             unfinished -= isinstance(item, Done | Failed)
             yield index, item
     finally:
-        for worker in crew:
+        for worker in pool:
             worker.stop()
 
 
@@ -103,6 +105,7 @@ class _Worker:
             self._thread.join(0.05)
 
     def _serve(self) -> None:
+        """Runs pending jobs until none is left."""
         try:
             while not self._stopped:
                 index, job = self._pending.get_nowait()
@@ -116,12 +119,14 @@ class _Worker:
             self._reap()
 
     def _deliver(self, index: int, item: Any) -> None:
+        """Hands an item to the caller, and waits while the caller is behind."""
         while not self._stopped:
             with contextlib.suppress(queue.Full):
                 return self._results.put((index, item), timeout=0.05)
         return None
 
     def _run(self, job: Any) -> Iterator[Any]:
+        """Yields what the process sends for one job, or a failure if it dies or hangs."""
         if self._process is None:
             self._start()
         try:
@@ -168,7 +173,9 @@ class _Worker:
             self._deadline = None
 
     def _reap(self) -> int | None:
-        process, self._process = self._process, None
+        """Ends the process, and returns its exit code."""
+        process = self._process
+        self._process = None
         if process is None:
             return None
         with contextlib.suppress(OSError), process:
@@ -182,6 +189,7 @@ def _write(message: Any, pipe: IO[bytes]) -> None:
 
 
 def _work_forever() -> None:
+    """A worker process's main loop: it reads jobs from its input, and writes their items to its output."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not corrupt the replies

@@ -37,7 +37,7 @@ _RAISE = Motion((0.16, 0, -0.05), (0.01, 0.01, 0.02), lift=0.34, hertz=0.3)
 
 
 @dataclass(frozen=True)
-class Step:
+class ScriptedStep:
     name: str
     held: str
     """The object at the left hand."""
@@ -48,9 +48,9 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Activity:
+class ScriptedActivity:
     name: str
-    steps: tuple[Step, ...]
+    steps: tuple[ScriptedStep, ...]
 
     @property
     def props(self) -> list[str]:
@@ -58,40 +58,40 @@ class Activity:
 
 
 ACTIVITIES = (
-    Activity(
+    ScriptedActivity(
         "Making tea",
         (
-            Step("Fill the kettle from the jug", "kettle", "jug", _POUR, 9),
-            Step("Put tea into the mug", "mug", "tea box", _PRESS, 5),
-            Step("Pour hot water into the mug", "mug", "kettle", _POUR, 8),
-            Step("Slice the lemon with a knife", "lemon", "knife", _CHOP, 12),
-            Step("Squeeze the lemon over the mug", "mug", "lemon", _PRESS, 6),
-            Step("Stir the tea with a spoon", "mug", "spoon", _STIR, 10),
-            Step("Drink from the mug", "mug", None, _RAISE, 7),
+            ScriptedStep("Fill the kettle from the jug", "kettle", "jug", _POUR, 9),
+            ScriptedStep("Put tea into the mug", "mug", "tea box", _PRESS, 5),
+            ScriptedStep("Pour hot water into the mug", "mug", "kettle", _POUR, 8),
+            ScriptedStep("Slice the lemon with a knife", "lemon", "knife", _CHOP, 12),
+            ScriptedStep("Squeeze the lemon over the mug", "mug", "lemon", _PRESS, 6),
+            ScriptedStep("Stir the tea with a spoon", "mug", "spoon", _STIR, 10),
+            ScriptedStep("Drink from the mug", "mug", None, _RAISE, 7),
         ),
     ),
-    Activity(
+    ScriptedActivity(
         "Repairing a wheel",
         (
-            Step("Loosen the axle nut with a wrench", "wheel", "wrench", _TWIST, 9),
-            Step("Pull the inner tube out of the wheel", "wheel", "tube", _PULL, 7),
-            Step("Look for the puncture in the tube", "tube", None, _RAISE, 10),
-            Step("Press a patch onto the tube", "tube", "patch", _PRESS, 6),
-            Step("Pump up the tyre", "wheel", "pump", _PUMP, 12),
-            Step("Oil the hub", "wheel", "oil can", _POUR, 5),
-            Step("Wipe the wheel with a cloth", "wheel", "cloth", _WIPE, 8),
+            ScriptedStep("Loosen the axle nut with a wrench", "wheel", "wrench", _TWIST, 9),
+            ScriptedStep("Pull the inner tube out of the wheel", "wheel", "tube", _PULL, 7),
+            ScriptedStep("Look for the puncture in the tube", "tube", None, _RAISE, 10),
+            ScriptedStep("Press a patch onto the tube", "tube", "patch", _PRESS, 6),
+            ScriptedStep("Pump up the tyre", "wheel", "pump", _PUMP, 12),
+            ScriptedStep("Oil the hub", "wheel", "oil can", _POUR, 5),
+            ScriptedStep("Wipe the wheel with a cloth", "wheel", "cloth", _WIPE, 8),
         ),
     ),
-    Activity(
+    ScriptedActivity(
         "Potting a plant",
         (
-            Step("Wipe the pot with a cloth", "pot", "cloth", _WIPE, 6),
-            Step("Loosen the soil in the bag", "soil bag", "trowel", _STIR, 8),
-            Step("Scoop soil into the pot", "pot", "trowel", _SCOOP, 12),
-            Step("Inspect the roots of the seedling", "seedling", None, _RAISE, 5),
-            Step("Trim the seedling with shears", "seedling", "shears", _CHOP, 10),
-            Step("Set the seedling in the pot", "pot", "seedling", _PRESS, 7),
-            Step("Water the pot", "pot", "watering can", _POUR, 9),
+            ScriptedStep("Wipe the pot with a cloth", "pot", "cloth", _WIPE, 6),
+            ScriptedStep("Loosen the soil in the bag", "soil bag", "trowel", _STIR, 8),
+            ScriptedStep("Scoop soil into the pot", "pot", "trowel", _SCOOP, 12),
+            ScriptedStep("Inspect the roots of the seedling", "seedling", None, _RAISE, 5),
+            ScriptedStep("Trim the seedling with shears", "seedling", "shears", _CHOP, 10),
+            ScriptedStep("Set the seedling in the pot", "pot", "seedling", _PRESS, 7),
+            ScriptedStep("Water the pot", "pot", "watering can", _POUR, 9),
         ),
     ),
 )

@@ -10,7 +10,7 @@ import numpy as np
 from pipeline_lib.geometry.poses import invert
 from pipeline_lib.simulation.activities import ACTIVITIES
 from pipeline_lib.simulation.person import Figure, Person
-from pipeline_lib.simulation.renderer import Canvas, Lens
+from pipeline_lib.simulation.renderer import Canvas, Projector
 from pipeline_lib.simulation.rooms import furnish, lay_out, place_cameras
 from pipeline_lib.simulation.script import Episode, write_script
 from pipeline_lib.simulation.settings import SimulationSettings
@@ -27,6 +27,8 @@ _ROOMS, _TAKES = 0, 1  # separate random streams
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """What one simulated take is to show, and where its videos go."""
+
     name: str
     split: str
     number: int
@@ -53,16 +55,19 @@ def video_name(camera: str) -> str:
 
 def film(plan: Plan) -> Iterator[Footage | None]:
     """Writes the take's videos. Yields None after each, as a sign of life, and then the footage."""
-    settings, activity = plan.settings, ACTIVITIES[plan.activity]
+    settings = plan.settings
+    activity = ACTIVITIES[plan.activity]
     random = np.random.default_rng([settings.seed, _TAKES, plan.split == "train", plan.number])
     room = furnish(np.random.default_rng([settings.seed, _ROOMS, plan.room])) + lay_out(random, activity.props)
     script = write_script(random, activity)
-    person, seconds, rate = Person(random, script), int(script[-1].end_seconds), settings.frames_per_second
+    person = Person(random, script)
+    seconds = int(script[-1].end_seconds)
+    rate = settings.frames_per_second
     times = np.arange(seconds * rate) / rate
     figures = [person.figure(time) for time in times]
 
-    exo_lens = Lens(settings.exo_height * 16 // 9, settings.exo_height, _EXO_DEGREES)
-    ego_lens = Lens(settings.ego_height, settings.ego_height, _EGO_DEGREES)
+    exo_lens = Projector(settings.exo_height * 16 // 9, settings.exo_height, _EXO_DEGREES)
+    ego_lens = Projector(settings.ego_height, settings.ego_height, _EGO_DEGREES)
     tripods = dict(zip(EXO, place_cameras(random, len(EXO)), strict=True))
     visibility = []
     for camera, poses in {EGO: person.head_camera(times), **tripods}.items():
@@ -84,14 +89,17 @@ def film(plan: Plan) -> Iterator[Footage | None]:
 
 
 def _frames(
-    lens: Lens,
+    lens: Projector,
     poses: np.ndarray,
     room: list[Shape],
     figures: list[Figure],
     exposure: float,
     counts: list[tuple[int, int]],
 ) -> Iterator[np.ndarray]:
-    """`poses` is one pose for a tripod, whose room is drawn once, or one per figure for the head camera."""
+    """Draws one camera's frames, and adds the hands' pixels to `counts`.
+
+    `poses` is one pose for a tripod, whose room is drawn once, or one per figure for the head camera.
+    """
     empty_room = None
     if poses.ndim == 2:
         empty_room = Canvas(lens, poses, exposure)
@@ -103,7 +111,8 @@ def _frames(
         yield canvas.pixels
 
 
-def _entry(lens: Lens, extrinsics: Any) -> dict[str, Any]:
+def _entry(lens: Projector, extrinsics: Any) -> dict[str, Any]:
+    """A camera's entry in a `camera_pose` file."""
     focal = round(lens.focal_pixels, 3)
     intrinsics = [[focal, 0, lens.width / 2], [0, focal, lens.height / 2], [0, 0, 1]]
     return {"camera_intrinsics": intrinsics, "camera_extrinsics": extrinsics}

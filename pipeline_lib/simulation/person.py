@@ -32,7 +32,8 @@ class Person:
     def __init__(self, random: np.random.Generator, script: list[Episode]) -> None:
         self._script = script
         self._starts = [episode.start_seconds for episode in script]
-        self._shirt, self._trousers = muted_colour(random, 0.6), muted_colour(random, 0.5, 0.5)
+        self._shirt = muted_colour(random, 0.6)
+        self._trousers = muted_colour(random, 0.5, 0.5)
         self._skin = tuple(_SKIN[0] + random.random() * (_SKIN[1] - _SKIN[0]))
         self._phases, self._hertz = random.uniform(0, 2 * np.pi, 6), random.uniform(0.03, 0.14, 6)
 
@@ -40,7 +41,8 @@ class Person:
         """Upright world_from_camera poses, (n, 3, 4). The eyes follow the work, and wander a little."""
         eyes, targets = [], []
         for instant in seconds.tolist():
-            episode, drift = self._episode(instant), self._drift(instant)
+            episode = self._episode(instant)
+            drift = self._drift(instant)
             rotation, origin = self._frame(episode, instant)
             gaze = np.array([0, 0.9, 1.1])
             if episode.step:
@@ -52,6 +54,7 @@ class Person:
         return look_at(np.array(eyes), np.array(targets))
 
     def figure(self, seconds: float) -> Figure:
+        """The person's shapes at an instant."""
         episode = self._episode(seconds)
         stride = 0.0 if episode.origin is episode.station else 0.2 * np.sin(5 * seconds)
         hands = [np.array([-0.27, 0.05 - stride, 0.82]), np.array([0.27, 0.05 + stride, 0.82])]
@@ -83,9 +86,11 @@ class Person:
         return self._script[bisect.bisect_right(self._starts, seconds) - 1]
 
     def _drift(self, seconds: float) -> np.ndarray:
+        """Six slow waves, by which the body and the gaze wander."""
         return np.sin(2 * np.pi * self._hertz * seconds + self._phases)
 
     def _frame(self, episode: Episode, seconds: float) -> tuple[np.ndarray, np.ndarray]:
+        """The rotation and the origin that place the person in the room."""
         position, heading = episode.place(seconds)
         return turn(2, heading + 0.3 * self._drift(seconds)[0]), np.array([*position, 0])
 

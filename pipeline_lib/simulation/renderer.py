@@ -16,7 +16,9 @@ _NEAR_METRES = 0.02
 
 
 @dataclass(frozen=True)
-class Lens:
+class Projector:
+    """A simulated pinhole camera's size and field of view."""
+
     width: int
     height: int
     degrees_across: float
@@ -36,8 +38,10 @@ class Lens:
 class Canvas:
     """One camera's picture as it is being drawn."""
 
-    def __init__(self, lens: Lens, world_from_camera: np.ndarray, exposure: float) -> None:
-        self._lens, self._rotation, self._origin = lens, world_from_camera[:, :3], world_from_camera[:, 3]
+    def __init__(self, lens: Projector, world_from_camera: np.ndarray, exposure: float) -> None:
+        self._lens = lens
+        self._rotation = world_from_camera[:, :3]
+        self._origin = world_from_camera[:, 3]
         self._rays = (self._rotation.astype(np.float32) @ lens.rays.reshape(3, -1)).reshape(lens.rays.shape)
         self._depth = np.full((lens.height, lens.width), np.inf, np.float32)
         self._white = np.float32(255 * exposure)
@@ -53,7 +57,8 @@ class Canvas:
 
     def draw_and_measure(self, shapes: Sequence[Shape]) -> tuple[int, int]:
         """Draws the last shapes. Returns their pixels that show, and those that would in an empty room."""
-        before, covered = self._depth.copy(), np.zeros(self._depth.shape, bool)
+        before = self._depth.copy()
+        covered = np.zeros(self._depth.shape, bool)
         self._draw(shapes, covered)
         return int((self._depth < before).sum()), int(covered.sum())
 
@@ -73,13 +78,16 @@ class Canvas:
                     self.pixels[top:bottom, left:right, channel][nearer] = np.minimum(shade * float(strength), 255)
 
     def _rectangles(self, shapes: Sequence[Shape]) -> list[list[int]]:
+        """The left, top, right and bottom of the pixels that each shape may cover."""
         if not shapes:
             return []
         bounds = np.array([shape.bounds() for shape in shapes])
         corners = (bounds[:, :1] + bounds[:, 1:] * _CORNERS - self._origin) @ self._rotation
-        depth, size = corners[..., 2:], np.array([self._lens.width, self._lens.height])
+        depth = corners[..., 2:]
+        size = np.array([self._lens.width, self._lens.height])
         spots = corners[..., :2] / np.maximum(depth, _NEAR_METRES) * self._lens.focal_pixels + size / 2
-        low, high = np.floor(spots.min(axis=1)), np.ceil(spots.max(axis=1))
+        low = np.floor(spots.min(axis=1))
+        high = np.ceil(spots.max(axis=1))
         # A shape that reaches behind the camera runs off the screen, on each side where it has a corner.
         margin = depth * size / 2 / self._lens.focal_pixels
         aside = ((corners[..., :2] > margin).all(axis=1) | (corners[..., :2] < -margin).all(axis=1)).any(axis=1)

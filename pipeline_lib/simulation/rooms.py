@@ -54,7 +54,8 @@ def furnish(random: np.random.Generator) -> list[Shape]:
         shapes.append(box((0, y, 0.425), (width - 0.1, depth - 0.1, 0.85), cupboard))
     for angle in np.radians([-35, -90, -145, 160]) + random.uniform(-0.35, 0.35, 4):
         x, y = random.uniform(1.6, 1.85) * np.array([np.cos(angle), np.sin(angle)])
-        height, colour = random.uniform(1.2, 1.9), muted_colour(random, 0.5)
+        height = random.uniform(1.2, 1.9)
+        colour = muted_colour(random, 0.5)
         if random.random() < 0.6:  # a shelf, or else a plant on a stand
             shelf = box((0, 0, height / 2), (0.25, random.uniform(0.3, 0.5), height), colour)
             shapes.append(shelf.moved(turn(2, angle), np.array([x, y, 0])))

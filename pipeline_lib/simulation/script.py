@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline_lib.simulation.activities import Activity, Step
+from pipeline_lib.simulation.activities import ScriptedActivity, ScriptedStep
 from pipeline_lib.simulation.rooms import ISLAND_HALF_SIZES, STATIONS, Station
 
 _SKIP, _SWAP, _REPEAT, _MOVE = 0.12, 0.25, 0.3, 0.55
@@ -17,7 +17,7 @@ class Episode:
 
     start_seconds: float
     end_seconds: float
-    step: Step | None
+    step: ScriptedStep | None
     origin: Station
     station: Station
 
@@ -34,7 +34,7 @@ class Episode:
         return position, float(np.angle(standing) + turned * np.angle(walking / standing))
 
     def _path(self, share: float) -> np.ndarray:
-        """Around the island, never through it."""
+        """A point on the walk between two stations, which goes around the island and never through it."""
         start, end = (complex(*station.position) for station in (self.origin, self.station))
         angle = np.angle(start) + share * np.angle(end / start)
         direction = np.array([np.cos(angle), np.sin(angle)])
@@ -42,7 +42,7 @@ class Episode:
         return direction * max(clear, abs(start) + share * (abs(end) - abs(start)))
 
 
-def write_script(random: np.random.Generator, activity: Activity) -> list[Episode]:
+def write_script(random: np.random.Generator, activity: ScriptedActivity) -> list[Episode]:
     """Episodes that follow each other without a gap, from 0 to a whole number of seconds."""
     steps = [step for step in activity.steps if random.random() >= _SKIP] or list(activity.steps)
     for index in range(len(steps) - 1):
@@ -53,7 +53,8 @@ def write_script(random: np.random.Generator, activity: Activity) -> list[Episod
         steps.insert(int(random.integers(first + 2, len(steps) + 1)), steps[first])
 
     episodes: list[Episode] = []
-    now, here = 0.0, STATIONS[random.integers(len(STATIONS))]
+    now = 0.0
+    here = STATIONS[random.integers(len(STATIONS))]
     for index, step in enumerate(steps):
         there = STATIONS[random.integers(len(STATIONS))] if random.random() < _MOVE else here
         walk = float(np.linalg.norm(there.position - here.position)) * 1.4 / _WALKING_METRES_PER_SECOND

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipeline_lib.runtime.bounds import bounded
+from pipeline_lib.runtime.settings import bounded
 
 
 @dataclass(frozen=True, kw_only=True)

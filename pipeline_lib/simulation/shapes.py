@@ -36,7 +36,8 @@ class Rod:
         return (self.start + self.end) / 2, np.abs(self.end - self.start) / 2 + self.radius
 
     def hit(self, origin: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        to_start, axis = self.start - origin, self.end - self.start
+        to_start = self.start - origin
+        axis = self.end - self.start
         length = float(np.sqrt(axis @ axis))
         axis = axis / max(length, 1e-9)
         towards, along, lit = _dots([to_start, axis, LIGHT], rays)
@@ -49,8 +50,10 @@ class Rod:
         else:
             middle = (towards - along * offset) / across
             half = np.sqrt(middle**2 - (squared - offset**2 - self.radius**2) / across)
-            first_cap, second_cap = offset / along, (offset + length) / along
-            cap, side = np.minimum(first_cap, second_cap), middle - half
+            first_cap = offset / along
+            second_cap = (offset + length) / along
+            cap = np.minimum(first_cap, second_cap)
+            side = middle - half
             distance = np.maximum(cap, side)
             distance[distance > np.minimum(middle + half, np.maximum(first_cap, second_cap))] = np.nan
             place = distance * along - offset
@@ -106,7 +109,10 @@ def box(centre: Point, sizes: Point, colour: Colour) -> Box:
 
 def turn(axis: int, angle: float) -> np.ndarray:
     """The rotation by `angle` radians about world axis 0, 1 or 2."""
-    rotation, first, second = np.eye(3), (axis + 1) % 3, (axis + 2) % 3
+    rotation = np.eye(3)
+    first = (axis + 1) % 3
+    second = (axis + 2) % 3
     rotation[first, first] = rotation[second, second] = np.cos(angle)
-    rotation[second, first], rotation[first, second] = np.sin(angle), -np.sin(angle)
+    rotation[second, first] = np.sin(angle)
+    rotation[first, second] = -np.sin(angle)
     return rotation

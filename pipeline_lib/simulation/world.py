@@ -22,7 +22,10 @@ _STEP_IDS = {
 
 
 def plan_takes(settings: SimulationSettings, root: Path) -> list[Plan]:
-    """In training, rooms go with activities. Validation cycles through usual, unseen and wrong rooms."""
+    """Plans every take.
+
+    In training, rooms go with activities. Validation cycles through usual, unseen and wrong rooms.
+    """
     plans = []
     for split, count in [("train", settings.train_takes), ("val", settings.val_takes)]:
         for number in range(count):
@@ -61,7 +64,8 @@ def simulate(settings: SimulationSettings, root: Path, workers: int) -> list[dic
                 raise InputError(plan.video_folder, item.cause, "Check the free space and the permissions.")
             if isinstance(item, Footage):
                 _write_poses(root, plan, item)
-                takes[index], keysteps[index] = _take_entry(plan, item), _keystep_entry(plan, item)
+                takes[index] = _take_entry(plan, item)
+                keysteps[index] = _keystep_entry(plan, item)
                 visibility[index] = item.visibility
                 advance(1)
     order = range(len(plans))

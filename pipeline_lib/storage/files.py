@@ -42,7 +42,7 @@ def back_up(path: Path) -> Path:
 
 
 def link_or_copy(source: Path, path: Path, *, link: bool) -> None:
-    """A hard link where one is asked for and the file system allows it."""
+    """Puts a file at `path`: as a hard link where one is asked for and possible, and else as a copy."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)  # writing through an old link would change the file at its other end
     if link:
@@ -53,7 +53,7 @@ def link_or_copy(source: Path, path: Path, *, link: bool) -> None:
 
 
 def mark_left_out(folder: Path, reason: str) -> None:
-    """For an output folder with nothing to hold. DVC needs it to exist, and warns on every run if it is empty."""
+    """Says why an output folder has nothing to hold. DVC needs it to exist, and warns on every run if it is empty."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / LEFT_OUT).write_text(reason + "\n", encoding="utf-8")
 

@@ -4,7 +4,10 @@ import pyarrow as pa
 
 from pipeline_lib.storage.tables import declare
 
-TEXT, REAL, WHOLE, FLAG = pa.string(), pa.float64(), pa.int32(), pa.bool_()
+TEXT = pa.string()
+REAL = pa.float64()
+WHOLE = pa.int32()
+FLAG = pa.bool_()
 VECTOR = pa.list_(pa.float32())
 
 TAKES = declare(

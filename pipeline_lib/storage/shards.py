@@ -17,14 +17,14 @@ from pipeline_lib.storage.schemas import SHARDS
 from pipeline_lib.storage.tables import read_rows, refuse_newer
 
 VERSION = 1
-INDEX_NAME, RECIPE_NAME = "index.parquet", "recipe.json"
+INDEX_NAME, RECIPE_NAME, STEPS_NAME = "index.parquet", "recipe.json", "steps.parquet"
 
 _ROWS_AT_ONCE = 1024
 
 
 def is_take_name(name: str) -> bool:
     """Whether a folder of this name can stand beside the index."""
-    return is_plain_name(name) and name.casefold() not in (INDEX_NAME, RECIPE_NAME, "steps.parquet")
+    return is_plain_name(name) and name.casefold() not in (INDEX_NAME, RECIPE_NAME, STEPS_NAME)
 
 
 def shard_name(take: str, camera: str) -> str:
@@ -53,7 +53,7 @@ class ShardWriter:
         self._shape = (0, 0)
 
     def append(self, rows: np.ndarray) -> None:
-        """`rows` is (rows, dim). Raises ValueError if float16 cannot hold them."""
+        """Adds (rows, dim) features. Raises ValueError if float16 cannot hold them."""
         with np.errstate(over="ignore"):
             half = np.ascontiguousarray(rows, dtype="<f2")
         if not np.isfinite(half).all():

@@ -1,6 +1,5 @@
 """Costly work, kept per item outside DVC's outputs, so that it survives crashes and experiments."""
 
-import ast
 import functools
 import hashlib
 import importlib.util
@@ -17,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pipeline_lib.runtime.digests import code_digest
 from pipeline_lib.runtime.progress import log
 
 
@@ -50,16 +50,14 @@ def code_version(*modules: str) -> str:
     for module in modules:
         spec = importlib.util.find_spec(module)
         assert spec and spec.origin, module
-        tree = ast.parse(Path(spec.origin).read_bytes())
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-                node.value.value = ""
-        sources.append(ast.unparse(tree))
+        sources.append(code_digest(Path(spec.origin).read_bytes()))
     return key_of(sources)
 
 
 @dataclass(frozen=True)
 class Store:
+    """A folder of items, each named by its kind and its key."""
+
     root: Path
 
     def path(self, kind: str, key: str, suffix: str) -> Path:
@@ -81,7 +79,7 @@ class Store:
             partial.unlink(missing_ok=True)
 
     def holds(self, path: Path) -> bool:
-        """Whether an archive is there. A damaged one is removed, so that it is made again."""
+        """Whether an archive is in the store. A damaged one is removed, so that it is made again."""
         if path.exists() and not is_intact(path):
             discard_damaged(path)
         _mark_used(path)
@@ -104,6 +102,7 @@ class Store:
             partial.write_text(json.dumps(item), encoding="utf-8")
 
     def made_root(self) -> Path:
+        """The store's folder, which is made if it is missing."""
         self.root.mkdir(parents=True, exist_ok=True)
         return self.root
 
@@ -113,12 +112,15 @@ class Store:
 
 @contextmanager
 def scratch_store() -> Iterator[Store]:
+    """A store in a temporary folder."""
     with tempfile.TemporaryDirectory() as folder:
         yield Store(Path(folder))
 
 
 def _mark_used(path: Path) -> None:
-    """Pruning goes by this. An item that is linked to an output keeps its time, or DVC would hash it again."""
+    """Updates the time that pruning goes by. An item that is linked to an output keeps its own, or DVC would hash it
+    again.
+    """
     with suppress(OSError):  # it is missing, or a colleague's
         if path.stat().st_nlink == 1:
             os.utime(path)

@@ -15,6 +15,7 @@ _NEWEST = 3  # of any table
 
 
 def declare(name: str, version: int, /, **columns: pa.DataType) -> pa.Schema:
+    """Makes a table's schema, stamped with its name and its format version."""
     assert version <= _NEWEST
     return pa.schema(list(columns.items()), metadata={_FORMAT: name, _VERSION: str(version)})
 
@@ -25,17 +26,21 @@ def to_table(rows: Iterable[Any], schema: pa.Schema) -> pa.Table:
 
 
 def write_table(path: Path, rows: pa.Table | Iterable[Any], schema: pa.Schema) -> None:
+    """Writes rows as Parquet with exactly this schema, atomically."""
     table = rows.select(schema.names).cast(schema) if isinstance(rows, pa.Table) else to_table(rows, schema)
     with atomic_path(path) as partial, pa.OSFile(str(partial), "wb") as file:
         pq.write_table(table.replace_schema_metadata(schema.metadata), file, compression="zstd")
 
 
 def open_native(path: Path) -> pa.NativeFile:
-    """Give Arrow this, and never a Python file: its threads may let go of one while Python exits, which aborts."""
+    """Opens a file for Arrow. Never give it a Python file: its threads may let go of one while Python exits, which
+    aborts.
+    """
     return pa.OSFile(str(path))
 
 
 def read_table(path: Path, schema: pa.Schema) -> pa.Table:
+    """Reads a table of this schema. Columns that an earlier version lacks come back empty."""
     try:
         with open_native(path) as file:
             table = pq.ParquetFile(file).read()
@@ -57,7 +62,7 @@ def read_rows(path: Path, schema: pa.Schema) -> list[dict[str, Any]]:
 
 
 def refuse_newer_table(path: Path, metadata: dict[str, str]) -> None:
-    """For a table of any kind, from its Parquet metadata."""
+    """Refuses a table of any kind whose Parquet metadata has a version newer than any that is known."""
     refuse_newer(path, int(metadata.get(_VERSION.decode(), 1)), _NEWEST)
 
 

@@ -24,7 +24,7 @@ class Item:
 
 
 def list_items(store: Store) -> Iterator[Item]:
-    """Only files that are named as the store names them, so that a wrong `machine.store` endangers no others."""
+    """Lists the files that are named as the store names them, so that a wrong `machine.store` endangers no others."""
     now = time.time()
     for path in [*store.root.glob("*/[0-9a-f][0-9a-f]/*"), *store.root.glob(".*.partial")]:
         is_leftover = path.name.startswith(".") and path.suffix == ".partial"
@@ -36,7 +36,7 @@ def list_items(store: Store) -> Iterator[Item]:
 
 
 def is_stale(item: Item, days: float, kinds: list[str]) -> bool:
-    """Replies may have been paid for, and are tiny: they go only when named."""
+    """Whether pruning removes an item. Replies may have been paid for, and go only when `kinds` names them."""
     if item.kind == LEFTOVERS:
         return item.idle_seconds >= _LEFTOVER_SECONDS
     return (item.kind in kinds if kinds else item.kind != "replies") and item.idle_seconds >= days * 86_400

@@ -11,6 +11,9 @@ import pyarrow as pa
 from pipeline_lib.storage.schemas import TEXT_VECTORS
 from pipeline_lib.storage.tables import read_table, write_table
 
+LIBRARY = "library"
+"""A key of the recipe, which vectors from transformers alone do not have."""
+
 _RECIPE = b"crossview.recipe"
 
 
@@ -35,6 +38,7 @@ class TextVectors:
         return cls(table["text"].to_pylist(), vectors, json.loads(table.schema.metadata[_RECIPE]))
 
     def of(self, texts: list[str]) -> np.ndarray:
+        """The (texts, dim) vectors of these texts."""
         rows = {text: row for row, text in enumerate(self.texts)}
         return self.vectors[[rows[text] for text in texts]]
 

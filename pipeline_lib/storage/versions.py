@@ -37,7 +37,7 @@ _FIRST_VERSIONS: dict[str, str | int] = {
 
 
 def version_of(kind: str, *parts: str) -> str | int:
-    """For the key of an item of this kind that these parts made. `pyav/.avi` also counts as `pyav`."""
+    """The version for the key of an item of this kind that these parts made. `pyav/.avi` also counts as `pyav`."""
     general = {name: VERSIONS[name] for name in (part.partition("/")[0] for part in parts)}
     narrow = {part: VERSIONS.get(part, 1) for part in parts}
     raised = {name: version for name, version in (general | narrow).items() if version > 1}
@@ -45,4 +45,5 @@ def version_of(kind: str, *parts: str) -> str | int:
 
 
 def decoder_part(decoder: str, video_path: str) -> str:
+    """Names a decoder together with a video's container, such as `pyav/.avi`."""
     return f"{decoder}/.{video_path.rpartition('.')[2].lower()}"

@@ -28,7 +28,7 @@ _current: ContextVar[_Run | None] = ContextVar("checkpoints", default=None)
 
 @contextmanager
 def resumable(store: Store, key: Callable[[], str]) -> Iterator[None]:
-    """Every `fit` in the block keeps checkpoints. `key` covers all that they rest on."""
+    """Makes every `fit` in the block keep checkpoints. `key` must cover all that they rest on."""
     run = _Run(store, key)
     token = _current.set(run)
     try:
@@ -41,7 +41,10 @@ def resumable(store: Store, key: Callable[[], str]) -> Iterator[None]:
 
 
 def forget_finished(store: Store) -> None:
-    """For a later stage to call: until DVC has recorded a training stage, a kill would still cost all of it."""
+    """Removes the checkpoints of finished training.
+
+    A later stage calls it: until DVC has recorded a training stage, a kill would still cost all of it.
+    """
     for mark in store.root.glob(f"checkpoints/*/*{_FINISHED}"):
         with suppress(OSError):  # a colleague's, in a shared store
             mark.with_suffix(".pt").unlink(missing_ok=True)
@@ -49,10 +52,11 @@ def forget_finished(store: Store) -> None:
 
 
 class Checkpoint:
-    """Outside `resumable` it keeps nothing."""
+    """One training run's latest state in the store. Outside `resumable` it keeps nothing."""
 
     def __init__(self, name: str) -> None:
-        self._run, self._path = _current.get(), Path()
+        self._run = _current.get()
+        self._path = Path()
         if self._run:
             self._path = self._run.store.path("checkpoints", key_of(self._run.key(), name, VERSION), ".pt")
             self._run.paths.add(self._path)

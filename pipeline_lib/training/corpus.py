@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline_lib.datasets.catalog import Step, by_take
+from pipeline_lib.datasets.catalog import Catalog, Step, by_take
+from pipeline_lib.storage.row_time import offset_rows
 from pipeline_lib.storage.shards import mapped, open_shard, read_shard_index
-from pipeline_lib.video.clock import offset_rows
+from pipeline_lib.training.outcomes import NotTrainable
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """A *moment* numbers the rows of all takes one after another. A *view* is a position in a take's `cameras`.
+    """The features, ranks and steps of some takes, joined in take time.
 
-    All times here are counted in rows from the start of the take; divide by `rows_per_second` for seconds.
-    Arrays are padded to the most views and steps of any take, with -1 for what is not there.
+    A *moment* numbers the rows of all takes one after another. A *view* is a position in a take's `cameras`.
+
+    All times here are counted in rows from the start of the take; divide by `rows_per_second` for seconds. Arrays are
+    padded to the most views and steps of any take, with -1 for what is not there.
     """
 
     rows_per_second: int
@@ -56,21 +59,20 @@ class Corpus:
 
     @cached_property
     def features(self) -> np.ndarray:
-        """(rows, dim) float16."""
+        """Every view's rows one after another, (rows, dim) float16, mapped from the disk."""
         # Beside the shards, since the system's temporary folder may itself be memory.
         return mapped(map(open_shard, self.shards), self.shards[0].parent)
 
     @cached_property
     def is_scored(self) -> np.ndarray:
-        """(takes, views): the exo views; or the ego views, if there are no others."""
+        """Which (takes, views) are scored: the exo views, or the ego views if there are no others."""
         filmed = self.covered[..., 1] > self.covered[..., 0]
         return filmed & ~self.is_ego if (filmed & ~self.is_ego).any() else filmed
 
     @cached_property
-    def view_at(self) -> np.ndarray:
-        """(moments, ranks): the inverse of `rank_of`."""
-        order = np.argsort(np.where(self.rank_of < 0, self.rank_of.shape[1], self.rank_of), axis=1, kind="stable")
-        return np.where(np.take_along_axis(self.rank_of, order, axis=1) < 0, -1, order)
+    def used_labels(self) -> np.ndarray:
+        """The positions in `labels` that these takes' steps have."""
+        return np.unique(self.step_label[self.step_label >= 0])
 
     def moments_within(self, take: int, start: float, end: float) -> np.ndarray:
         """The moments whose instants lie in a span; for a span too short to hold one, the moment it is in."""
@@ -91,9 +93,10 @@ class Corpus:
                 labels[self.moments_within(take, *span) - self.first_moment[take]] = label
         return labels
 
-    def step_sightings(self, *, scored_only: bool = False) -> np.ndarray:
-        """(n, 3) rows of take, view and step, for each view that was recording at a step's middle."""
-        middle, covered = self.step_span.mean(axis=2)[:, None], self.covered[:, :, None]
+    def visible_steps(self, *, scored_only: bool = False) -> np.ndarray:
+        """Lists (n, 3) rows of take, view and step, for each view that was recording at a step's middle."""
+        middle = self.step_span.mean(axis=2)[:, None]
+        covered = self.covered[:, :, None]
         present = (self.step_label[:, None] >= 0) & (covered[..., 0] <= middle) & (middle < covered[..., 1])
         return np.argwhere(present & (self.is_scored[..., None] | (not scored_only)))
 
@@ -101,21 +104,26 @@ class Corpus:
 def load_corpus(
     folder: Path, takes: Iterable[str], steps: Sequence[Step] = (), rankings: pa.Table | None = None
 ) -> Corpus:
-    """From a folder of shards. Takes that have none are left out."""
-    wanted, views = set(takes), defaultdict(list)
+    """Joins a folder of shards with these steps and rankings. Takes that have no shard are left out."""
+    wanted = set(takes)
+    views = defaultdict(list)
     index = read_shard_index(folder)
     rate = index[0]["rows_per_second"] if index else 1
     for shard in index:
         if shard["take"] in wanted:
             views[shard["take"]].append(shard)
-    names, width = sorted(views), max(map(len, views.values()), default=1)
+    names = sorted(views)
+    width = max(map(len, views.values()), default=1)
     is_ego, covered = np.zeros((len(names), width), bool), np.zeros((len(names), width, 2), int)
-    first_row, row = np.zeros((len(names), width), int), 0
+    first_row = np.zeros((len(names), width), int)
+    row = 0
     for take, name in enumerate(names):
         for view, shard in enumerate(views[name]):
             shift = offset_rows(shard["offset_seconds"], rate)
-            is_ego[take, view], covered[take, view] = shard["is_ego"], (shift, shift + shard["rows"])
-            first_row[take, view], row = row - shift, row + shard["rows"]
+            is_ego[take, view] = shard["is_ego"]
+            covered[take, view] = (shift, shift + shard["rows"])
+            first_row[take, view] = row - shift
+            row = row + shard["rows"]
     covered = covered.clip(min=0)
     lengths = covered[..., 1].max(axis=1).clip(min=1)
     first_moment = np.concatenate([[0], np.cumsum(lengths)])
@@ -145,7 +153,7 @@ def _ranks(
     recording: np.ndarray,
     rate: int,
 ) -> np.ndarray:
-    """Rankings are per second, and each row gets that of the second that it lies in."""
+    """Each view's rank at each moment, from rankings that are per second: (moments, views)."""
     stated = np.full(recording.shape, np.inf)
     if rankings is not None and takes:
         places = np.array([(take, view) for take, names in enumerate(cameras) for view in range(len(names))])
@@ -153,7 +161,8 @@ def _ranks(
         joined = pc.binary_join_element_wise(rankings["take"], rankings["camera"], "/")
         place = pc.index_in(joined, keys).fill_null(-1).to_numpy()
         take, view = places[place].T
-        first, ranks = first_moment[take] + rankings["second"].to_numpy() * rate, rankings["rank"].to_numpy()
+        first = first_moment[take] + rankings["second"].to_numpy() * rate
+        ranks = rankings["rank"].to_numpy()
         # A take's last half second or less is not ranked, and keeps the ranks of the second before it.
         is_last = first_moment[take + 1] - first <= rate + (rate + 1) // 2 * (rate > 1)
         for within in reversed(range(2 * rate)):
@@ -164,12 +173,50 @@ def _ranks(
 
 
 def _steps(steps: Sequence[Step], takes: list[str], rate: int) -> dict[str, Any]:
+    """The corpus's arrays of steps, by the names of its fields."""
     labels = {label: number for number, label in enumerate(sorted({step.label for step in steps}))}
     steps_of = by_take(steps)
     shape = (len(takes), max([1, *(len(steps_of[name]) for name in takes)]))
-    label, classes, span = np.full(shape, -1), np.full(shape, -1), np.zeros((*shape, 2))
+    label = np.full(shape, -1)
+    classes = np.full(shape, -1)
+    span = np.zeros((*shape, 2))
     for take, name in enumerate(takes):
         for place, step in enumerate(steps_of[name]):
-            label[take, place], span[take, place] = labels[step.label], (step.start_seconds, step.end_seconds)
+            label[take, place] = labels[step.label]
+            span[take, place] = (step.start_seconds, step.end_seconds)
             classes[take, place] = -1 if step.class_id is None else step.class_id
     return {"labels": list(labels), "step_label": label, "step_class": classes, "step_span": span * rate}
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The takes to train on, and those that choose the checkpoint.
+
+    Both come from the training split: no reported take is ever loaded for training.
+    """
+
+    train: Corpus
+    held_out: Corpus
+    folds: tuple["Partition", ...] = ()
+    """With few labelled takes nothing is held out, and each of these holds some of `train` out in turn."""
+
+    def require_steps(self) -> None:
+        """Raises `NotTrainable` unless a view of a training take shows a labelled step."""
+        if not len(self.train.visible_steps()):
+            raise NotTrainable("no training take has labelled steps", "Add steps.csv, or keystep annotations.")
+
+
+def load_partition(folder: Path, catalog: Catalog, rankings: pa.Table | None = None) -> Partition:
+    """Loads the training split from a folder of shards, divided as the index says."""
+    training = [take for take in catalog.takes if take.split == "train"]
+
+    def holding_out(names: set[str]) -> Partition:
+        parts = {take.take for take in training} - names, names
+        train, held_out = (load_corpus(folder, part, catalog.steps, rankings) for part in parts)
+        return Partition(train, held_out)
+
+    folds = sorted({take.fold for take in training if take.fold is not None})
+    return replace(
+        holding_out({take.take for take in training if take.held_out}),
+        folds=tuple(holding_out({take.take for take in training if take.fold == fold}) for fold in folds),
+    )

@@ -19,12 +19,13 @@ _MEETING_PLACE = "CROSSVIEW_RENDEZVOUS"
 _PATIENCE = timedelta(days=7)  # the first rank may compose texts for long. One that dies ends the rest at once
 
 
-def rank() -> int | None:
-    """None outside a launch."""
+def local_rank() -> int | None:
+    """This process's number under torchrun, or None outside it."""
     return int(os.environ["LOCAL_RANK"]) if _MEETING_PLACE in os.environ else None
 
 
 def process_count(machine: MachineSettings) -> int:
+    """How many processes `machine.training_processes` asks for."""
     if machine.training_processes != "auto":
         return machine.training_processes
     from pipeline_lib.runtime.devices import inference_devices
@@ -33,7 +34,10 @@ def process_count(machine: MachineSettings) -> int:
 
 
 def launch(module: str, arguments: list[str], machine: MachineSettings) -> None:
-    """The processes meet through files and talk over loopback, so nothing listens to the network."""
+    """Runs a stage's module under torchrun.
+
+    The processes meet through files and talk over loopback, so nothing listens to the network.
+    """
     count = process_count(machine)
     _device_of(count - 1, machine)
     log.info("Training in %d processes.", count)
@@ -54,7 +58,7 @@ def launch(module: str, arguments: list[str], machine: MachineSettings) -> None:
 @contextlib.contextmanager
 def joined(machine: MachineSettings) -> Iterator[str]:
     """Within a launch, joins the other ranks. Yields the device that this process trains on."""
-    if (own := rank()) is None:
+    if (own := local_rank()) is None:
         yield machine.device
         return
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
@@ -63,7 +67,8 @@ def joined(machine: MachineSettings) -> Iterator[str]:
     device = _device_of(own, machine)
     if on_gpu := device.startswith("cuda"):
         torch.cuda.set_device(device)
-    place, count = os.environ[_MEETING_PLACE], int(os.environ["WORLD_SIZE"])
+    place = os.environ[_MEETING_PLACE]
+    count = int(os.environ["WORLD_SIZE"])
     torch.distributed.init_process_group("nccl" if on_gpu else "gloo", place, _PATIENCE, count, own)
     try:
         yield device
@@ -72,6 +77,7 @@ def joined(machine: MachineSettings) -> Iterator[str]:
 
 
 def _device_of(own: int, machine: MachineSettings) -> str:
+    """The device of the training process with this number."""
     from pipeline_lib.runtime.devices import inference_devices
 
     devices = inference_devices(machine.device)

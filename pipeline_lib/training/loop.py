@@ -1,29 +1,34 @@
-"""The training loop that every model goes through."""
+"""The training loop that every model goes through, and the choice of how long it runs."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import Advance, log, progress
-from pipeline_lib.training import ranks
+from pipeline_lib.training import distributed
 from pipeline_lib.training.checkpoints import Checkpoint
-from pipeline_lib.training.graphs import GraphUpdater, can_capture
-from pipeline_lib.training.objective import Objective, Regime, Step, Terms
-from pipeline_lib.training.outcomes import Curves
+from pipeline_lib.training.corpus import Partition
+from pipeline_lib.training.objective import LoopOptions, LossTerms, Objective, TrainingStep
+from pipeline_lib.training.outcomes import Curves, NotTrainable
 from pipeline_lib.training.settings import TrainingSettings
-from pipeline_lib.training.updating import Updater
+from pipeline_lib.training.updater import GraphUpdater, Updater, can_capture
 
 _UPDATES_BETWEEN_LOOKS = 50  # at the loss, on a GPU
 _RANK_SEED_GAP = 1_000_003
-_USUAL = Regime()
+_USUAL = LoopOptions()
+Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 @dataclass
 class _History:
+    """The curves so far, and the best epoch by the held-out score."""
+
     curves: Curves = field(default_factory=list)
     best_epoch: int = 0
     best_score: float = -math.inf
@@ -42,7 +47,7 @@ def fit(
     validate: Callable[[], float] | None,
     settings: TrainingSettings,
     seed: int,
-    regime: Regime = _USUAL,
+    options: LoopOptions = _USUAL,
     last_epoch: int | None = None,
 ) -> Curves:
     """Trains `model` in place, on its device, and leaves it at the epoch that `validate` scored highest.
@@ -50,32 +55,36 @@ def fit(
     Without `validate` the last epoch stays. `last_epoch` stops the same schedule early. Returns one row per epoch.
     """
     device = next(model.parameters()).device
-    kind = GraphUpdater if regime.captured and can_capture(device) else Updater
-    updater, checkpoint = kind(model, objective, settings.weight_decay), Checkpoint(name)
-    torch.manual_seed(seed + ranks.own() * _RANK_SEED_GAP)  # dropout
+    kind = GraphUpdater if options.captured and can_capture(device) else Updater
+    updater = kind(model, objective, settings.weight_decay)
+    checkpoint = Checkpoint(name)
+    torch.manual_seed(seed + distributed.rank() * _RANK_SEED_GAP)  # dropout
     history = _History()
     if saved := checkpoint.load():
         history = _restore(saved, model, updater)
         log.info("Training %s carries on after epoch %d of %d.", name, len(history.curves), settings.epochs)
-    per_epoch = updates_per_epoch(objective.examples_per_epoch, settings, regime.accumulation)
-    if (per_epoch - 1) * settings.batch_size * regime.accumulation >= objective.examples_per_epoch and not saved:
+    per_epoch = updates_per_epoch(objective.examples_per_epoch, settings, options.accumulation)
+    if (per_epoch - 1) * settings.batch_size * options.accumulation >= objective.examples_per_epoch and not saved:
         log.info("The data is small, so %s trains for its min_updates (%d).", name, settings.min_updates)
     epochs = range(len(history.curves), last_epoch or settings.epochs)
     with progress(f"Training {name}", len(epochs) * per_epoch) as advance:
         for epoch in epochs:
             model.train()
             numbers = range(epoch * per_epoch, (epoch + 1) * per_epoch)
-            row = {"epoch": epoch + 1} | _run_epoch(name, updater, numbers, settings, seed, regime, advance)
+            row = {"epoch": epoch + 1} | _run_epoch(name, updater, numbers, settings, seed, options, advance)
             model.eval()
             if validate:
                 with torch.no_grad():
-                    row["held_out"] = score = ranks.from_each(validate())[0]  # all ranks must choose alike
+                    row["held_out"] = score = distributed.all_gather_object(validate())[
+                        0
+                    ]  # all ranks must choose alike
                 if score >= history.best_score:
-                    history.best_epoch, history.best_score = epoch + 1, score
+                    history.best_epoch = epoch + 1
+                    history.best_score = score
                     history.best_weights = {key: value.clone() for key, value in model.state_dict().items()}
             history.curves.append(row)
             state = _state(history, model, updater)
-            if ranks.own() == 0:
+            if distributed.rank() == 0:
                 checkpoint.save(state)
     model.eval()
     if history.best_weights:
@@ -85,8 +94,8 @@ def fit(
     return history.curves
 
 
-def rate_share(step: int, total: int, warm_up_share: float, *, decays: bool = True) -> float:
-    """A straight rise, and then half a cosine down to zero."""
+def lr_factor(step: int, total: int, warm_up_share: float, *, decays: bool = True) -> float:
+    """The share of the learning rate at an update: a straight rise, and then half a cosine down to zero."""
     warm_up = round(total * warm_up_share)
     if step < warm_up:
         return (step + 1) / warm_up
@@ -94,24 +103,33 @@ def rate_share(step: int, total: int, warm_up_share: float, *, decays: bool = Tr
 
 
 def _run_epoch(
-    name: str, updater: Updater, numbers: range, settings: TrainingSettings, seed: int, regime: Regime, advance: Advance
+    name: str,
+    updater: Updater,
+    numbers: range,
+    settings: TrainingSettings,
+    seed: int,
+    options: LoopOptions,
+    advance: Advance,
 ) -> dict[str, float]:
-    total, parts = settings.epochs * len(numbers), regime.accumulation
-    sums: Terms = {}
+    """Makes the updates with these numbers, and returns the mean of each loss term."""
+    total = settings.epochs * len(numbers)
+    parts = options.accumulation
+    sums: LossTerms = {}
     for number in numbers:
-        steps = [Step(number * parts + part, total * parts, settings.batch_size, seed) for part in range(parts)]
-        rate = settings.learning_rate * rate_share(number, total, settings.warm_up_share, decays=regime.decays)
+        steps = [TrainingStep(number * parts + part, total * parts, settings.batch_size, seed) for part in range(parts)]
+        rate = settings.learning_rate * lr_factor(number, total, settings.warm_up_share, decays=options.decays)
         sums = {key: sums.get(key, 0) + term for key, term in updater.update(steps, rate).items()}
         looks = sums["loss"].is_cpu or number % _UPDATES_BETWEEN_LOOKS == 0 or number == numbers[-1]
         if looks and not sums["loss"].isfinite():
             shown = ", ".join(f"{key} {term.item():.3g}" for key, term in sums.items() if key != "loss")
             raise InputError(name, f"the loss is not finite at step {number + 1} ({shown})", "Lower its learning_rate.")
-        regime.after_update()
+        options.after_update()
         advance(1)
     return {key: value.item() / len(numbers) for key, value in sums.items()}
 
 
 def _state(history: _History, model: torch.nn.Module, updater: Updater) -> dict[str, Any]:
+    """All that a checkpoint needs to carry on exactly."""
     device = next(model.parameters()).device
     random = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
     return {
@@ -119,20 +137,61 @@ def _state(history: _History, model: torch.nn.Module, updater: Updater) -> dict[
         "model": model.state_dict(),
         "moments": updater.optimizer.state_dict()["state"],
         "scaler": updater.scaler.state_dict(),
-        "random": ranks.from_each(random),
+        "random": distributed.all_gather_object(random),
     }
 
 
 def _restore(saved: dict[str, Any], model: torch.nn.Module, updater: Updater) -> _History:
-    """The device and the number of processes may have changed; then the result is no longer exactly the same."""
+    """Loads a checkpoint.
+
+    The device and the number of processes may have changed; then the result is no longer exactly the same.
+    """
     device = next(model.parameters()).device
     model.load_state_dict(saved["model"])
     updater.optimizer.load_state_dict(updater.optimizer.state_dict() | {"state": saved["moments"]})
     if saved["scaler"]:
         updater.scaler.load_state_dict(saved["scaler"])
-    if len(saved["random"]) == ranks.count():
-        on_cpu, *on_gpu = saved["random"][ranks.own()]
+    if len(saved["random"]) == distributed.world_size():
+        on_cpu, *on_gpu = saved["random"][distributed.rank()]
         torch.set_rng_state(on_cpu)
         if on_gpu and device.type == "cuda":
             torch.cuda.set_rng_state(on_gpu[0], device)
     return _History(**saved["history"])
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    """How one model learns from one partition."""
+
+    objective: Objective
+    validate: Callable[[], float] | None
+    options: LoopOptions = LoopOptions()  # noqa: RUF009 (it is frozen)
+
+
+def fit_partition(
+    name: str,
+    model: Model,
+    data: Partition,
+    set_up: Callable[[Model, Partition], TrainingSetup],
+    settings: TrainingSettings,
+    seed: int,
+) -> Curves:
+    """Trains as `fit` does. With folds, a copy trains on each, and `model` on all takes up to their best epoch."""
+    whole = set_up(model, data)
+    scores = []
+    for number, fold in enumerate(data.folds, 1):
+        try:
+            fold.require_steps()
+            trial = set_up(twin := copy.deepcopy(model), fold)
+        except NotTrainable:  # all that there is to learn from lies in this fold
+            continue
+        if trial.validate:
+            curves = fit(f"{name}, fold {number}", twin, trial.objective, trial.validate, settings, seed, trial.options)
+            scores.append([row["held_out"] for row in curves])
+    if not scores:
+        return fit(name, model, whole.objective, whole.validate, settings, seed, whole.options)
+    means = np.mean(scores, axis=0)
+    epochs = len(means) - int(means[::-1].argmax())
+    log.info("Cross-validation chose epoch %d of %d for %s (score %.3f).", epochs, len(means), name, means.max())
+    curves = fit(name, model, whole.objective, None, settings, seed, whole.options, last_epoch=epochs)
+    return [row | {"held_out": float(mean)} for row, mean in zip(curves, means, strict=False)]

@@ -26,10 +26,12 @@ _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
 
 def save_model(folder: Path, model: "torch.nn.Module", task: str, description: dict[str, Any]) -> None:
+    """Writes a module's weights, and the description from which it can be built again."""
     save_arrays(folder, {key: value.cpu().numpy() for key, value in model.state_dict().items()}, task, description)
 
 
 def save_arrays(folder: Path, arrays: dict[str, np.ndarray], task: str, description: dict[str, Any]) -> None:
+    """Writes a model that is a set of named arrays, with its description."""
     from safetensors.numpy import save
 
     with atomic_path(folder / _WEIGHTS) as partial:
@@ -38,6 +40,7 @@ def save_arrays(folder: Path, arrays: dict[str, np.ndarray], task: str, descript
 
 
 def model_digest(folder: Path) -> str:
+    """A digest of a saved model's description and weights."""
     return key_of(file_digest(folder / _DESCRIPTION), file_digest(folder / _WEIGHTS))
 
 
@@ -46,7 +49,7 @@ def holds_model(folder: Path) -> bool:
 
 
 def load_model(folder: Path, task: str, build: Callable[[dict[str, Any]], Model]) -> Model:
-    """`build` makes the model from its description. It is returned with its weights, in evaluation mode."""
+    """Loads a saved module, in evaluation mode. `build` makes it from its description."""
     import torch
 
     def fill(model: Model, arrays: dict[str, np.ndarray]) -> Model:
@@ -59,13 +62,15 @@ def load_model(folder: Path, task: str, build: Callable[[dict[str, Any]], Model]
 def load_arrays(
     folder: Path, task: str, build: Callable[[dict[str, Any]], T], fill: Callable[[T, dict[str, np.ndarray]], T]
 ) -> T:
+    """Loads a saved model: `build` makes it from its description, and `fill` gives it its arrays."""
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
-    description, remedy = read_description(folder, task), "Copy the model's whole folder again."
+    description = read_description(folder, task)
+    remedy = "Copy the model's whole folder again."
     try:
         model = build(description)
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, ModuleNotFoundError, TypeError, ValueError) as error:
         raise InputError(folder / _DESCRIPTION, f"it does not describe a model ({error})", remedy) from error
     try:
         return fill(model, load_file(folder / _WEIGHTS))
@@ -75,6 +80,7 @@ def load_arrays(
 
 
 def read_description(folder: Path, *tasks: str) -> dict[str, Any]:
+    """Reads `model.json`, and refuses a model that is not for one of these tasks."""
     remedy = f"Name a model's folder under data/models/{tasks[0]}, which `dvc repro` writes."
     if (folder / LEFT_OUT).is_file():
         reason = (folder / LEFT_OUT).read_text(encoding="utf-8")
@@ -91,7 +97,7 @@ def read_description(folder: Path, *tasks: str) -> dict[str, Any]:
 
 
 def write_curves(path: Path, curves: Sequence[dict[str, float]]) -> None:
-    """For `dvc plots`. A model that was not trained gets one row, as DVC cannot plot an empty file."""
+    """Writes the curves for `dvc plots`. An untrained model gets one row, as DVC cannot plot an empty file."""
     rows: Sequence[dict[str, Any]] = curves or [{"epoch": 0}]
     columns = list(dict.fromkeys(["epoch", "loss", "held_out", *(key for row in rows for key in row)]))
     with atomic_path(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:

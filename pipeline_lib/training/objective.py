@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 
-Terms = dict[str, torch.Tensor]
+LossTerms = dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingStep:
     """Where training stands, counted in batches, and what the next one should be drawn with."""
 
     number: int
@@ -20,19 +20,21 @@ class Step:
     seed: int
 
     def random(self, stream: int = 0) -> np.random.Generator:
-        """Depends on the seed and the step alone: models that draw more from one stream see the same in another."""
+        """This batch's random numbers. They depend on the seed, the step and the `stream` alone."""
         return np.random.default_rng([self.seed, self.number, stream])
 
 
 class Objective(Protocol):
+    """A model's training data and losses, as the loop needs them."""
+
     @property
     def examples_per_epoch(self) -> int: ...
 
     @property
     def weights(self) -> dict[str, float]:
-        """Of the loss terms. One that is not listed counts once."""
+        """The weights of the loss terms. One that is not listed counts once."""
 
-    def losses(self, step: Step) -> Terms:
+    def losses(self, step: TrainingStep) -> LossTerms:
         """Draws a batch, runs the model through `ranks.shared`, and returns named, unweighted terms."""
 
 
@@ -40,15 +42,17 @@ class Objective(Protocol):
 class Capturable(Protocol):
     """An objective whose work on the device can be recorded once, as a CUDA graph, and replayed."""
 
-    def draw(self, step: Step, *, padded: bool) -> dict[str, np.ndarray]:
-        """All the host's part. `padded` batches come in only a few shapes."""
+    def draw(self, step: TrainingStep, *, padded: bool) -> Any:
+        """Draws a batch on the host, as a named tuple of tensors. With `padded`, batches come in only a few shapes."""
 
-    def terms(self, batch: dict[str, torch.Tensor]) -> Terms:
-        """All the device's part. It never waits for a value."""
+    def terms(self, batch: Any) -> LossTerms:
+        """Gives the losses of a batch that is on the device. It never waits for a value."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Regime:
+class LoopOptions:
+    """The ways in which one model's training departs from the usual loop."""
+
     accumulation: int = 1
     """Batches whose gradients make one update."""
 

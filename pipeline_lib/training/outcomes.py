@@ -5,7 +5,7 @@ Curves = list[dict[str, float]]
 
 
 def mean_curves(curves: list[Curves]) -> Curves:
-    """Of several models that trained for the same epochs."""
+    """Averages the curves of several models that trained for the same epochs."""
     return [{key: sum(row[key] for row in rows) / len(rows) for key in rows[0]} for rows in zip(*curves, strict=True)]
 
 

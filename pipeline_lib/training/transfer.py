@@ -6,12 +6,14 @@ from typing import Any
 
 from pipeline_lib.features.settings import IMPLIED
 from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.storage.vectors import LIBRARY
+from pipeline_lib.training.model_folder import holds_model, read_description
 
 _NAMES_ONLY = ("backbone", "encoder", "decoder")  # the revision, not the name, says which weights were used
 
 
 def require_same_inputs(folder: Path, trained_with: dict[str, Any], now: dict[str, Any]) -> None:
-    """A model given features of another kind would run, and be wrong without a sign."""
+    """Refuses a model whose features or text were made otherwise than `now`. It would run, and be wrong."""
     now = json.loads(json.dumps(now))
     for recipes in (trained_with := dict(trained_with), now):
         if recipes.get("features"):
@@ -22,3 +24,10 @@ def require_same_inputs(folder: Path, trained_with: dict[str, Any], now: dict[st
                 name = next((f" of {recipe[name]}" for name in _NAMES_ONLY[:2] if name in recipe), "")
                 cause = f"it was trained on {section}{name} with {key} {value}, not {now[section].get(key)}"
                 raise InputError(folder, cause, f"Copy the `{section}` section from the workspace that trained it.")
+
+
+def has_plain_text_encoder(models: Path) -> bool:
+    """Whether the models in this `data/models` were trained on text that transformers alone embedded."""
+    folders = [folder for folder in (models / "align/projection", models / "prism/prism") if holds_model(folder)]
+    recipes = [read_description(folder, "align", "prism")["recipes"].get("text", {}) for folder in folders]
+    return any("encoder" in recipe and LIBRARY not in recipe for recipe in recipes)

@@ -58,6 +58,7 @@ def refuse_too_long(path: Path, seconds: float) -> None:
 
 
 def _shown_stream(path: Path, container: InputContainer) -> VideoStream:
+    """The video stream that a player would show, if it is within the limits."""
     moving = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     if not moving:
         raise InputError(path, "it holds no video stream", "Remove it, or replace it with a video.")
@@ -73,7 +74,7 @@ def _shown_stream(path: Path, container: InputContainer) -> VideoStream:
 
 
 def _refuse_cut_short(path: Path, stream: VideoStream, size: int) -> None:
-    """An index that points past the end of the file. Decoding would just stop early, with no error."""
+    """Refuses a file whose index points past its end. Decoding would just stop early, with no error."""
     entries = stream.index_entries
     if len(entries) and entries[-1].pos + entries[-1].size > size:
         raise InputError(path, "the file is truncated: its index lists frames past its end", COPY_AGAIN)

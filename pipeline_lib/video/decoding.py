@@ -66,6 +66,7 @@ def shown_frames(
 
 
 def _claimed_seconds(container: InputContainer, stream: VideoStream) -> float:
+    """The length that the header states."""
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
     ends = (container.duration or 0) / av.time_base
@@ -75,6 +76,7 @@ def _claimed_seconds(container: InputContainer, stream: VideoStream) -> float:
 def _decode(
     path: Path, container: InputContainer, stream: VideoStream, is_needed: Callable[[int, int], bool], notes: list[str]
 ) -> Iterator[VideoFrame]:
+    """Yields the stream's frames, less the non-reference ones that are not needed."""
     codec = stream.codec_context
     # Only in H.264 is a non-reference frame sure to be unused: HEVC's may serve a higher temporal layer.
     may_skip = codec.name == "h264" and container.format.name.split(",")[0] in _EXACT_TIMESTAMPS

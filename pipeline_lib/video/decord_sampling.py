@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from av.video.frame import VideoFrame
 
-from pipeline_lib.video.clock import row_count
+from pipeline_lib.storage.row_time import row_count
 from pipeline_lib.video.container import open_video
 from pipeline_lib.video.picture import Converter, Framing
 
@@ -16,6 +16,7 @@ _ROUNDING = 1 + 2e-7  # decord keeps its timestamps in float32
 def sample_with_decord(
     path: Path, per_second: int, framing: Framing, rows_per_second: int = 1
 ) -> Generator[np.ndarray, None, None]:
+    """Yields the frames that `sample_with_pyav` would, decoded by decord."""
     import decord
 
     with open_video(path) as (_, stream):  # for its limits and its check for truncation

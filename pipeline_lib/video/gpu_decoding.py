@@ -16,7 +16,7 @@ _TRIAL_SECONDS = 30
 
 
 def gpu_decoders_help(path: Path, framing: Framing, gpu: int, count: int, stall_seconds: float) -> bool:
-    """They must give the very same pixels, so that stored features do not depend on them, and spare the cores.
+    """Tries the GPU's decoders on a file. They must give the very same pixels, and spare the cores.
 
     The trial runs in a worker, because a driver's fault can end a process without a word.
     """
@@ -30,6 +30,7 @@ def gpu_decoders_help(path: Path, framing: Framing, gpu: int, count: int, stall_
 
 
 def _trial(job: tuple[Path, Framing, int]) -> Iterator[str | None]:
+    """Decodes the start of a video both ways, and yields the objection to the GPU's decoders, if any."""
     path, framing, gpu = job
     frames, cost = {}, {}
     for device in (gpu, None, gpu):  # the first pass pays for the driver's start

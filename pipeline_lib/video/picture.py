@@ -13,7 +13,7 @@ Fit = Literal["stretch", "pad", "crop"]
 
 @dataclass(frozen=True)
 class Framing:
-    """`stretch` and `pad` keep the whole picture; `crop` keeps its centre."""
+    """How a frame is brought to a size. `stretch` and `pad` keep the whole picture; `crop` keeps its centre."""
 
     size: tuple[int, int] | None = None
     """(width, height); None keeps the video's own."""

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline_lib.video.clock import instants_before, row_count
+from pipeline_lib.storage.row_time import instants_before, row_count
 from pipeline_lib.video.container import open_video
 from pipeline_lib.video.decoding import shown_frames
+from pipeline_lib.video.frame_cache import FrameCollector, FrameRequest
 from pipeline_lib.video.picture import Converter, Framing
-from pipeline_lib.video.stills import StillsOrder, StillsTaker
 
 
 def sample_frames(
@@ -36,7 +36,7 @@ def sample_with_pyav(
     per_second: int,
     framing: Framing,
     notes: list[str],
-    stills: Sequence[StillsOrder] = (),
+    frame_requests: Sequence[FrameRequest] = (),
     gpu: int | None = None,
     rows_per_second: int = 1,
 ) -> Generator[np.ndarray, None, None]:
@@ -44,10 +44,10 @@ def sample_with_pyav(
 
     The frames fill whole rows, so `per_second` must be a multiple of `rows_per_second`.
     """
-    taker = StillsTaker(stills)
+    collector = FrameCollector(frame_requests)
 
     def holds_an_instant(start: Fraction, end: Fraction) -> bool:
-        return instants_before(end, per_second) > instants_before(start, per_second) or taker.wants(start, end)
+        return instants_before(end, per_second) > instants_before(start, per_second) or collector.wants(start, end)
 
     with open_video(path, gpu) as (container, stream):
         convert = None
@@ -55,7 +55,7 @@ def sample_with_pyav(
         waiting: deque[np.ndarray] = deque()
         taken = given = 0
         for frame, until, is_last in shown_frames(path, container, stream, holds_an_instant, notes):
-            taker.offer(frame, until, is_last)
+            collector.offer(frame, until, is_last)
             convert = convert or Converter(frame, float(stream.sample_aspect_ratio or 1), framing)
             certain = row_count(until, rows_per_second) * per_second // rows_per_second
             due = certain if is_last else instants_before(until, per_second)

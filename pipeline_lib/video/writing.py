@@ -14,7 +14,7 @@ _OPTIONS = {"crf": "19", "preset": "veryfast", "threads": "1", "x264-params": "c
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], rate: Fraction | int) -> None:
-    """`frames` are uint8 RGB arrays of one even size. One thread, so that equal frames give equal bytes."""
+    """Writes uint8 RGB frames of one even size as H.264. It uses one thread, so that equal frames give equal bytes."""
     with atomic_path(path) as partial, av.open(f"file:{partial}", "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=rate, options=_OPTIONS)
         for index, pixels in enumerate(frames):

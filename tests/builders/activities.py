@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline_lib.subactions.recordings import Recording, Track
+from pipeline_lib.methods.segmentation import Recording, Track
 
 
 def performances(order="fixed", videos=8, steps=5, noise=0.7, seed=0):

@@ -1,24 +1,24 @@
 """Each objective's gradients on one batch. Run as a module, it saves those of its rank to the folder that is named."""
 
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from pipeline_lib.distillation.grounding.model import Grounder, GrounderShape
-from pipeline_lib.distillation.grounding.objective import GroundingObjective
-from pipeline_lib.distillation.recognition import pretraining
-from pipeline_lib.distillation.recognition.clips import feature_reader
-from pipeline_lib.training import launching, ranks
-from pipeline_lib.training.objective import Step
+from pipeline_lib.tasks.grounding.model import Grounder, GroundingConfig
+from pipeline_lib.tasks.grounding.train import GroundingObjective
+from pipeline_lib.tasks.recognition.data import feature_reader
+from pipeline_lib.tasks.recognition.pretrain import PretrainingObjective, ViewSampler, new_clip_encoder
+from pipeline_lib.training import distributed, launching
+from pipeline_lib.training.objective import TrainingStep
 from tests.builders import prism
 from tests.builders.corpus import tagged_corpus
 from tests.builders.settings import MACHINE, params
 
 PARAMS = params()
-ODD_BATCH = Step(0, 10, 5, 0)
+ODD_BATCH = TrainingStep(0, 10, 5, 0)
 
 
 def small_corpus(folder):
@@ -30,10 +30,10 @@ def small_corpus(folder):
 def grounding(corpus, network):
     torch.manual_seed(0)
     settings = replace(getattr(PARAMS.grounding, network), input_dropout=0)
-    shape = GrounderShape(
+    shape = GroundingConfig(
         video_dim=2, text_dim=2, chunk_seconds=64, shared_space=True, known_steps=0, distillation_head="mlp"
     )
-    model, text = Grounder(shape, settings), np.array([[1, 0], [0, 1], [-1, 0]], np.float32)
+    model, text = Grounder(shape, network, asdict(settings)), np.array([[1, 0], [0, 1], [-1, 0]], np.float32)
     return model, GroundingObjective(model, corpus, text, PARAMS.grounding.windows, settings, PARAMS.curriculum)
 
 
@@ -41,16 +41,16 @@ def gradients(folder):
     corpus, settings = small_corpus(folder), replace(PARAMS.pretraining, input_dropout=0)
     cases = {network: grounding(corpus, network) for network in ("regression", "dense")}
     encoder, sampler = (
-        pretraining.new_clip_encoder(corpus, settings),
-        pretraining.ViewSampler(corpus, "ranked", settings),
+        new_clip_encoder(corpus, settings),
+        ViewSampler(corpus, "ranked", settings),
     )
-    cases["pretraining"] = encoder, pretraining._Contrast(encoder, 8, sampler, feature_reader(corpus), 0.1)
+    cases["pretraining"] = encoder, PretrainingObjective(encoder, 8, sampler, feature_reader(corpus), 0.1)
     odd = replace(prism.SETTINGS, training=replace(prism.SETTINGS.training, batch_size=5))
     cases["prism"] = (model := prism.model()), prism.objective(model, prism.Clips(), settings=odd)
     found = {}
     for name, (model, objective) in cases.items():
         sum(objective.losses(ODD_BATCH).values()).backward()
-        ranks.average_gradients(list(model.parameters()))
+        distributed.average_gradients(list(model.parameters()))
         found[name] = {key: parameter.grad for key, parameter in model.named_parameters()}
     return found
 
@@ -59,7 +59,7 @@ if __name__ == "__main__":
     import psutil
 
     with launching.joined(MACHINE):
-        own = Path(sys.argv[1], str(ranks.own()))
+        own = Path(sys.argv[1], str(distributed.rank()))
         sockets = [
             each for process in (psutil.Process(), psutil.Process().parent()) for each in process.net_connections()
         ]

@@ -4,7 +4,7 @@ import errno
 import os
 import time
 
-from pipeline_lib.features import frames
+from pipeline_lib.features import decoding
 from pipeline_lib.runtime.errors import InputError
 
 
@@ -26,7 +26,7 @@ def misbehave(job):
 
 def decode_or_die(job):
     """Like the real decoder, but gives up part-way on files with these names."""
-    for item in frames.decode(job):
+    for item in decoding.decode(job):
         yield item
         if job.path.stem in ("crash", "hang"):
             list(misbehave(job.path.stem))

@@ -1,14 +1,15 @@
 """A small PRISM model, with clips and texts that need no files."""
 
 import zlib
+from dataclasses import asdict
 
 import numpy as np
 import torch
 
-from pipeline_lib.prism.clips import Crops
-from pipeline_lib.prism.model import Prism
-from pipeline_lib.prism.networks import PrismShape
-from pipeline_lib.prism.objective import Learner, PrismObjective
+from pipeline_lib.methods.prism import PrismConfig
+from pipeline_lib.tasks.prism.data import Crops
+from pipeline_lib.tasks.prism.model import Prism
+from pipeline_lib.tasks.prism.train import PrismObjective, PrismWithTarget
 from tests.builders.settings import params
 
 SETTINGS = params(prism={"network": {"width": 8, "heads": 2, "input_dropout": 0}, "training": {"batch_size": 4}}).prism
@@ -16,8 +17,8 @@ SETTINGS = params(prism={"network": {"width": 8, "heads": 2, "input_dropout": 0}
 
 def model():
     torch.manual_seed(0)
-    shape, stream = PrismShape(cells=3, token_dim=5, text_dim=6, longest_frames=8), {"window_frames": 4}
-    return Prism(shape, SETTINGS.network, {"stream": stream | {"frames_per_second": 1}}).eval()
+    config = PrismConfig(cells=3, token_dim=5, text_dim=6, longest_frames=8, **asdict(SETTINGS.network))
+    return Prism(config, {"stream": {"window_frames": 4, "frames_per_second": 1}}).eval()
 
 
 class Clips:
@@ -55,4 +56,4 @@ class Texts:
 
 
 def objective(prism, clips, learner=None, settings=SETTINGS, composer=None, batches=1):
-    return PrismObjective(learner or Learner(prism), clips, composer or Texts(), settings, batches, 0)
+    return PrismObjective(learner or PrismWithTarget(prism), clips, composer or Texts(), settings, batches, 0)

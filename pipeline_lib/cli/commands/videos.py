@@ -45,10 +45,8 @@ def embed(
     from pipeline_lib.features.settings import FeatureSettings
     from pipeline_lib.storage.store import scratch_store
 
-    defaults, options = (
-        Defaults(params),
-        {"backbone": backbone, "frames_per_second": frames_per_second, "decoder": decoder},
-    )
+    defaults = Defaults(params)
+    options = {"backbone": backbone, "frames_per_second": frames_per_second, "decoder": decoder}
     with scratch_store() as store:
         if model:
             embedding.refuse_both(*options.values())

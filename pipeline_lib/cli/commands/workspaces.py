@@ -32,7 +32,7 @@ def upgrade(
 
 def download() -> None:
     """Download the models that params.yaml names. After that the pipeline runs with no network."""
-    from pipeline_lib.cli.downloading import download_models
+    from pipeline_lib.cli.upkeep import download_models
 
     download_models(Path("params.yaml"))
 
@@ -55,9 +55,9 @@ def store(
 ) -> None:
     """Show the size of this workspace's store, or prune it."""
     from pipeline_lib.cli.printing import show
-    from pipeline_lib.cli.pruning import tend_store
+    from pipeline_lib.cli.upkeep import prune_store
 
-    show(tend_store(Path("params.yaml"), days, kind or [], prune=prune), as_json)
+    show(prune_store(Path("params.yaml"), days, kind or [], prune=prune), as_json)
 
 
 def study(

@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pipeline_lib.datasets.listing import visible_files
-from pipeline_lib.datasets.names import VIDEO_SUFFIXES
+from pipeline_lib.datasets.names import VIDEO_SUFFIXES, visible_files
 from pipeline_lib.datasets.text_files import read_text
 from pipeline_lib.runtime.errors import InputError, Problem
 
@@ -32,7 +31,7 @@ class PhasedVideo:
 
 
 def read_ae2(root: Path, problems: list[Problem]) -> dict[str, list[PhasedVideo]]:
-    """By set. `root` is one set's folder, or the folder that holds them."""
+    """Lists the videos of each set. `root` is one set's folder, or the folder that holds them."""
     folders = [path.parent for pattern in (_LABELS, f"*/{_LABELS}") for path in sorted(root.glob(pattern))]
     if not folders:
         raise InputError(root, f"neither it nor a folder in it has a {_LABELS}", "Name the folder of AE2's sets.")
@@ -40,7 +39,8 @@ def read_ae2(root: Path, problems: list[Problem]) -> dict[str, list[PhasedVideo]
 
 
 def _read_set(folder: Path, problems: list[Problem]) -> list[PhasedVideo]:
-    phases, videos = _read_phases(folder / _LABELS), []
+    phases = _read_phases(folder / _LABELS)
+    videos = []
     split: Split
     for split in ("train", "test"):
         for view in ("ego", "exo"):
@@ -59,6 +59,7 @@ def _read_set(folder: Path, problems: list[Problem]) -> list[PhasedVideo]:
 
 
 def _listed(folder: Path, split: str, view: str) -> list[Path]:
+    """The videos of one split and view, from its folder or from its list."""
     if not (listing := folder / view / f"{split}.csv").is_file():
         return [path for path in visible_files(folder / split / view) if path.suffix.lower() in VIDEO_SUFFIXES]
     names = (line.strip(' \t,;"').replace("\\", "/").rpartition("/")[2] for line in read_text(listing).split("\n"))
@@ -74,6 +75,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def _read_phases(path: Path) -> dict[str, np.ndarray]:
+    """Reads each video's phases, without running any code that the pickle names."""
     try:
         with path.open("rb") as file:
             loaded = _PlainUnpickler(file, encoding="latin1").load()

@@ -42,7 +42,8 @@ def read_associations(path: Path) -> list[Association]:
         items = []
         for item in json.loads(read_text(path)).values():
             keys = sorted(item["choices"], key=int)
-            choices, answer = [span(item["choices"][key]) for key in keys], keys.index(str(item["answer"]))
+            choices = [span(item["choices"][key]) for key in keys]
+            answer = keys.index(str(item["answer"]))
             items.append(Association(span(item["query"]), choices, answer, int(item["types"]) == 1))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"it is not a set of questions with a query, choices, an answer and types ({error!r})"
@@ -51,7 +52,7 @@ def read_associations(path: Path) -> list[Association]:
 
 
 def read_valid_ids(path: Path) -> list[int]:
-    """A class is its id's position here."""
+    """Reads the ids that are scored. A class is its id's position among them."""
     words = re.findall(r"[^\s,;\"]+", read_text(path))
     if not words or not all(word.isdecimal() for word in words):
         raise InputError(path, "it is not a list of ids, one on each line", "Download it again.")
@@ -59,7 +60,9 @@ def read_valid_ids(path: Path) -> list[int]:
 
 
 def read_actions(path: Path, kind: str, valid_ids: list[int]) -> list[Action]:
-    """From the CSV files, as the ready-made lists mostly include other splits. `kind` is `verb` or `noun`."""
+    """Reads the `verb` or `noun` classes of each action from a CSV file. The ready-made lists mostly include other
+    splits.
+    """
     actions = []
     for row in read_typed_table(path, ["video_id", "start", "end", kind]).rows:
         if not re.fullmatch(r"\[?[\d\s,]*\]?", row[kind]):
@@ -71,7 +74,7 @@ def read_actions(path: Path, kind: str, valid_ids: list[int]) -> list[Action]:
 
 
 def read_skill_pairs(path: Path) -> list[tuple[Span, Span]]:
-    """The better execution first."""
+    """Reads pairs of clips, with the better execution first."""
     pairs = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         clips = [_SKILL_CLIP.fullmatch(word) for word in re.findall(r"[^\s,;\"]+", line)]

@@ -20,7 +20,7 @@ Orientation = Literal["auto", "rows", "columns"]
 
 
 def read_frame_features(path: Path) -> np.ndarray:
-    """As the file has them: (frames, dim) or (dim, frames)."""
+    """Reads a feature file as it has them: (frames, dim) or (dim, frames)."""
     if (suffix := path.suffix.lower()) == ".npz":
         try:
             matrix = open_shard(path)
@@ -39,7 +39,10 @@ def read_frame_features(path: Path) -> np.ndarray:
 def frames_first(
     matrices: dict[Path, np.ndarray], label_counts: dict[Path, int], orientation: Orientation
 ) -> dict[Path, np.ndarray]:
-    """The features' size is the one that all files share. Where two are, the labels' length decides."""
+    """Turns every matrix to (frames, dim).
+
+    The features' size is the one that all files share. Where two are, the labels' length decides.
+    """
     first = next(iter(matrices))
     if orientation != "auto" or first.suffix.lower() == ".npz":
         dims = {Counter(each.shape[orientation != "columns"] for each in matrices.values()).most_common(1)[0][0]}
@@ -66,6 +69,7 @@ def frames_first(
 
 
 def _from_text(path: Path) -> np.ndarray:
+    """Reads rows of numbers, with any usual separator and decimal mark."""
     text = read_text(path).strip()
     if not text:
         raise InputError(path, "the file is empty", "Copy it again, or remove it.")

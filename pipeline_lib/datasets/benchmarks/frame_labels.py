@@ -59,7 +59,10 @@ def _bare(name: str) -> str:
 
 
 def _from_spans(path: Path, lines: list[tuple[int, str]]) -> tuple[list[str], np.ndarray]:
-    """Frames count from 1 unless a span starts at 0. A span includes its end, unless the next ones start there."""
+    """Reads `start end name` lines as a label for each frame.
+
+    Frames count from 1 unless a span starts at 0. A span includes its end, unless the next ones start there.
+    """
     spans = []
     for number, line in lines:
         if not (span := _SPAN.fullmatch(line)) or not int(span[1]) <= int(span[2]) <= _MOST_FRAMES:
@@ -67,7 +70,8 @@ def _from_spans(path: Path, lines: list[tuple[int, str]]) -> tuple[list[str], np
             raise InputError(path, cause, "Write it like `31 120 stir`.")
         spans.append((int(span[1]), int(span[2]), _bare(span[3])))
     starts, ends = np.array([span[:2] for span in sorted(spans)]).T
-    gaps, base = starts[1:] - ends[:-1], min(1, starts[0])
+    gaps = starts[1:] - ends[:-1]
+    base = min(1, starts[0])
     inclusive = int((gaps == 0).sum() <= (gaps == 1).sum())
     names = [UNLABELLED, *dict.fromkeys(name for _, _, name in spans)]
     labels = np.zeros(ends.max() - base + inclusive, int)

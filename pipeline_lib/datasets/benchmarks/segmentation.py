@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline_lib.datasets.benchmarks.frame_features import SUFFIXES, Orientation, frames_first, read_frame_features
 from pipeline_lib.datasets.benchmarks.frame_labels import UNLABELLED, read_frame_labels, read_mapping
-from pipeline_lib.datasets.listing import child, visible_files
+from pipeline_lib.datasets.names import child, visible_files
 from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.progress import counted
 
@@ -38,6 +38,8 @@ def find_layout(root: Path) -> Path | None:
 
 @dataclass
 class SegmentationSet:
+    """A folder of per-frame features, with or without labels."""
+
     root: Path
     mapping: Path | None = None
     background: Sequence[str] = ()
@@ -45,10 +47,11 @@ class SegmentationSet:
     problems: list[Problem] = field(default_factory=list)
 
     def activities(self) -> Iterator[LoadedActivity]:
-        """One at a time, so that only its features are in memory."""
+        """Loads one activity at a time, so that only its features are in memory."""
         folder = child(self.root, "features") or self.root
         features = self._feature_files(folder)
-        labels, ids = self._label_files(features), self._ids()
+        labels = self._label_files(features)
+        ids = self._ids()
         for name, videos in sorted(_by_activity(features, folder).items()):
             read = {video: read_frame_labels(labels[video]) for video in videos if video in labels}
             matrices = {features[video]: read_frame_features(features[video]) for video in videos}
@@ -66,7 +69,8 @@ class SegmentationSet:
         self.problems.append(Problem(path=path.relative_to(self.root).as_posix(), problem=problem, remedy=remedy))
 
     def _feature_files(self, folder: Path) -> dict[str, Path]:
-        paths, found = [path for path in visible_files(folder) if path.suffix.lower() in SUFFIXES], dict[str, Path]()
+        paths = [path for path in visible_files(folder) if path.suffix.lower() in SUFFIXES]
+        found = dict[str, Path]()
         paths = [path for path in paths if path.stem.casefold() not in ("readme", "license", "licence")]
         stems = {path.stem for path in paths}
         for path in sorted(paths, key=lambda path: SUFFIXES.index(path.suffix.lower())):
@@ -83,7 +87,9 @@ class SegmentationSet:
         return dict(sorted(found.items()))
 
     def _label_files(self, features: dict[str, Path]) -> dict[str, Path]:
-        folder, found, unused = child(self.root, "groundTruth"), dict[str, Path](), []
+        folder = child(self.root, "groundTruth")
+        found = dict[str, Path]()
+        unused = []
         for path in visible_files(folder) if folder else []:
             nested = path.relative_to(folder or self.root)
             names = (nested.as_posix(), nested.with_suffix("").as_posix(), path.name, path.stem)
@@ -99,6 +105,7 @@ class SegmentationSet:
         return found
 
     def _ids(self) -> dict[str, int]:
+        """The id of each label's name, from the mapping file if there is one."""
         folders = [folder for folder in (child(self.root, "mapping"), self.root) if folder and folder.is_dir()]
         path = self.mapping or next(filter(None, (child(folder, "mapping.txt") for folder in folders)), None)
         if path and not path.exists():
@@ -106,7 +113,10 @@ class SegmentationSet:
         return read_mapping(path) if path else {}
 
     def _class_of(self, label: str, ids: dict[str, int], classes: dict[str, int], path: Path) -> int:
-        """Some sets have names in one file and their ids in the next."""
+        """The class of a label, or -1 for the background.
+
+        Some sets have names in one file and their ids in the next.
+        """
         number = ids.get(label, int(label) if re.fullmatch(r"-?\d+", label) else None)
         names = [name for name, own in ids.items() if own == number] or [label]
         if label == UNLABELLED or number == -1 or not {label, *names}.isdisjoint(self.background):
@@ -117,6 +127,7 @@ class SegmentationSet:
         return classes.setdefault(" / ".join(names), len(classes))
 
     def _settle_length(self, video: str, truths: dict[str, np.ndarray], frames: int, path: Path, spans: bool) -> None:
+        """Pads or drops a video's labels where their number is not that of its frames."""
         truth = truths[video]
         if spans and len(truth) < frames:  # spans need not reach the end
             truths[video] = np.pad(truth, (0, frames - len(truth)), constant_values=-1)
@@ -133,7 +144,10 @@ class SegmentationSet:
 
 
 def _by_activity(features: dict[str, Path], folder: Path) -> dict[str, list[str]]:
-    """By the folder that a file is in; else by its name, as Breakfast or YouTube Instructions write them."""
+    """Groups videos by the folder that they are in.
+
+    Else by their names, as Breakfast or YouTube Instructions has them.
+    """
     names = {video: path.parent.name for video, path in features.items() if path.parent != folder}
     for pattern, sure in [
         (r"P\d+_.+_([^\W\d_]+)", True),

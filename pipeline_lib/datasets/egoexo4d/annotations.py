@@ -16,6 +16,7 @@ _SPLITS = ("train", "val")
 
 
 def read_annotations(root: Path, catalog: Catalog, takes: dict[str, Take], min_class_segments: int) -> None:
+    """Adds the download's splits, keysteps, classes, narrations and proficiency to a catalog."""
     reader = _AnnotationReader(root, catalog, takes)
     reader.splits()
     reader.classes(reader.keysteps(), min_class_segments)
@@ -25,7 +26,9 @@ def read_annotations(root: Path, catalog: Catalog, takes: dict[str, Take], min_c
 
 class _AnnotationReader:
     def __init__(self, root: Path, catalog: Catalog, takes: dict[str, Take]) -> None:
-        self._folder, self._catalog, self._takes = root / "annotations", catalog, takes
+        self._folder = root / "annotations"
+        self._catalog = catalog
+        self._takes = takes
 
     def splits(self) -> None:
         path = self._folder / "splits.json"
@@ -64,7 +67,9 @@ class _AnnotationReader:
         return unique_ids
 
     def classes(self, unique_ids: list[int | None], min_segments: int) -> None:
-        catalog, path = self._catalog, self._folder / "keystep_benchmark/label_mapping.csv"
+        """Gives each step its class, from the benchmark's mapping or else by how frequent it is."""
+        catalog = self._catalog
+        path = self._folder / "keystep_benchmark/label_mapping.csv"
         classes: dict[int | None, StepClass] = {}
         if path.is_file():
             for row in read_typed_table(path, ["label_id", "step_unique_id", "step_name"]).rows:
@@ -108,10 +113,12 @@ class _AnnotationReader:
                     take.proficiency = record["proficiency_score"]
 
     def _add_step(self, path: Path, take: Take, segment: dict[str, Any]) -> bool:
+        """Adds one keystep, and returns whether it was usable."""
         try:
             with expected_shape(path):
                 start, end = float(segment["start_time"]), float(segment["end_time"])
-                label, description = segment["step_name"].strip(), segment.get("step_description") or None
+                label = segment["step_name"].strip()
+                description = segment.get("step_description") or None
                 if not (label and math.isfinite(start + end)):
                     raise ValueError("no name, or no times")
         except InputError as error:
@@ -123,12 +130,14 @@ class _AnnotationReader:
         return True
 
     def _present(self, stem: str) -> list[Path]:
+        """The annotation files of this name that are on disk, for any split."""
         return [path for split in _SPLITS if (path := self._folder / f"{stem}_{split}.json").is_file()]
 
     def _shown(self, path: Path) -> str:
         return path.relative_to(self._folder.parent).as_posix()
 
     def _joined(self, path: Path, entries: Iterable[tuple[str, Any]]) -> Iterator[tuple[Take, Any]]:
+        """Pairs entries with their takes by uid, and reports those that `takes.json` lacks."""
         absent = set()
         for uid, entry in entries:
             if uid in self._takes:

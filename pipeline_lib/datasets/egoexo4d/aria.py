@@ -13,7 +13,7 @@ from pyarrow import csv
 from pipeline_lib.datasets.egoexo4d.json_files import DOWNLOAD_AGAIN, expected_shape
 from pipeline_lib.datasets.typed_tables import Row, read_typed_table
 from pipeline_lib.geometry.poses import from_quaternions
-from pipeline_lib.geometry.scene import Lens, lens_from
+from pipeline_lib.geometry.scene import Intrinsics, intrinsics_from
 from pipeline_lib.geometry.tracks import blend_poses, neighbours
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.tables import open_native
@@ -33,11 +33,12 @@ class StaticCamera:
     world_from_camera: np.ndarray | None
     """None unless the row's quality is good."""
 
-    lens: Lens | None
+    intrinsics: Intrinsics | None
     world: str
 
 
 def read_gopro_calibs(path: Path) -> dict[str, StaticCamera]:
+    """Reads each static camera's pose and intrinsics."""
     pose_columns = [f"{part}_world_cam" for part in _PARTS]
     lens_columns = [*(f"intrinsics_{number}" for number in range(4)), "image_width", "image_height"]
     rows = read_typed_table(path, ["cam_uid", *pose_columns], ["quality", "graph_uid", *lens_columns]).rows
@@ -54,13 +55,13 @@ def read_gopro_calibs(path: Path) -> dict[str, StaticCamera]:
         pose = from_quaternions(values[:, 3:], values[:, :3])[0]
         good = ("quality" not in row.cells or numbers(row, ["quality"])[0] == 1) and np.isfinite(pose).all()
         if good or row["cam_uid"] not in cameras:
-            lens = lens_from(*numbers(row, lens_columns), fisheye=True)
-            cameras[row["cam_uid"]] = StaticCamera(pose if good else None, lens, row["graph_uid"])
+            intrinsics = intrinsics_from(*numbers(row, lens_columns), fisheye=True)
+            cameras[row["cam_uid"]] = StaticCamera(pose if good else None, intrinsics, row["graph_uid"])
     return cameras
 
 
 def read_device_from_rgb(path: Path | None) -> np.ndarray:
-    """The device's frame is its left SLAM camera's, 39 degrees from where the RGB camera looks."""
+    """The RGB camera's (3, 4) pose in the device's frame, which is its left SLAM camera's and 39 degrees off."""
     stated: dict = _USUAL_RGB
     with expected_shape(path or ""):
         if path:
@@ -114,6 +115,7 @@ def _timesync_column(path: Path, aria: str, modified: int) -> np.ndarray:
 
 
 def _read_columns(path: Path, numbers: Sequence[str], texts: Sequence[str] = ()) -> pa.Table:
+    """Reads only these columns of a large CSV file."""
     types = dict.fromkeys(numbers, pa.float64()) | dict.fromkeys(texts, pa.string())
     try:
         with open_native(path) as file:

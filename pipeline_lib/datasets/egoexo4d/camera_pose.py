@@ -8,13 +8,18 @@ import numpy as np
 from pipeline_lib.datasets.egoexo4d.aria import FRAMES_PER_SECOND
 from pipeline_lib.datasets.egoexo4d.json_files import expected_shape, load_json
 from pipeline_lib.geometry.poses import invert, is_rigid
-from pipeline_lib.geometry.scene import Scene, lens_from
+from pipeline_lib.geometry.scene import Scene, intrinsics_from
 from pipeline_lib.geometry.tracks import poses_at
 
 
 def read_camera_pose(path: Path, ego: str | None, instants: np.ndarray) -> Scene:
-    """Matrices that are not rigid poses are left out: a missing camera, or a gap in the ego's track."""
-    exo, lenses, track = {}, {}, None
+    """Reads a take's poses.
+
+    Matrices that are not rigid poses are left out: a missing camera, or a gap in the ego's track.
+    """
+    exo = {}
+    intrinsics = {}
+    track = None
     with expected_shape(path):
         for camera, entry in load_json(path).items():
             if camera == "metadata":
@@ -30,11 +35,12 @@ def read_camera_pose(path: Path, ego: str | None, instants: np.ndarray) -> Scene
                 exo[camera] = invert(pose)
                 if entry.get("camera_intrinsics"):
                     (fx, _, cx), (_, fy, cy), _ = entry["camera_intrinsics"]
-                    lenses[camera] = lens_from(fx, fy, cx, cy, 2 * cx, 2 * cy)
-    return Scene(exo=exo, ego=track, lenses={camera: lens for camera, lens in lenses.items() if lens})
+                    intrinsics[camera] = intrinsics_from(fx, fy, cx, cy, 2 * cx, 2 * cy)
+    return Scene(exo=exo, ego=track, intrinsics={camera: own for camera, own in intrinsics.items() if own})
 
 
 def _matrix(rows: Any) -> np.ndarray:
+    """A (3, 4) pose from nested lists; NaN if they hold none."""
     try:
         return np.array(rows, float)[:3].reshape(3, 4)
     except (IndexError, TypeError, ValueError):

@@ -30,5 +30,5 @@ def expected_shape(path: Path | str) -> Iterator[None]:
 
 
 def flag(value: Any) -> bool:
-    """Flags come as booleans, and as the strings "0" and "1"."""
+    """Reads a flag, which comes as a boolean or as the string "0" or "1"."""
     return str(value).lower() in ("true", "1")

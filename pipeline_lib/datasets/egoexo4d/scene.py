@@ -11,6 +11,7 @@ import numpy as np
 from pipeline_lib.datasets.catalog import PoseFile
 from pipeline_lib.datasets.egoexo4d import aria
 from pipeline_lib.datasets.egoexo4d.camera_pose import read_camera_pose
+from pipeline_lib.datasets.reader import LoadedScene, SceneRequest
 from pipeline_lib.geometry.poses import compose
 from pipeline_lib.geometry.scene import Scene
 from pipeline_lib.runtime.errors import InputError, Problem
@@ -22,12 +23,10 @@ _DEEPEST_METRES = 3.0  # no tripod stands further below the wearer's lowest head
 T = TypeVar("T")
 
 
-def read_take_scene(
-    root: Path, files: list[PoseFile], instants: np.ndarray, store: Store
-) -> tuple[Scene, list[Problem]]:
-    """A damaged file is a problem, not an error: the user cannot mend a download, and the rest must go on."""
-    reader = _SceneReader(root, files, instants, store)
-    return reader.scene(), reader.problems
+def read_take_scene(request: SceneRequest) -> LoadedScene:
+    """Reads a take's poses. A damaged file is a problem and no error, as the user cannot mend a download."""
+    reader = _SceneReader(request.root, request.files, request.instants, request.store)
+    return LoadedScene(reader.scene(), reader.problems)
 
 
 class _SceneReader:
@@ -49,6 +48,7 @@ class _SceneReader:
         return self._without_buried(scene or Scene())
 
     def _from_trajectory(self, static: dict[str, aria.StaticCamera]) -> Scene:
+        """Builds the scene from the static cameras' calibration and the ego's trajectory."""
         worlds = Counter(camera.world for camera in static.values() if camera.world_from_camera is not None)
         if not worlds:
             return Scene()
@@ -58,14 +58,16 @@ class _SceneReader:
             for name, camera in static.items()
             if camera.world_from_camera is not None and camera.world == world
         }
-        lenses = {name: camera.lens for name, camera in static.items() if camera.lens}
-        return Scene(exo=exo, ego=self._ego_track(world), lenses=lenses)
+        intrinsics = {name: camera.intrinsics for name, camera in static.items() if camera.intrinsics}
+        return Scene(exo=exo, ego=self._ego_track(world), intrinsics=intrinsics)
 
     def _ego_track(self, world: str) -> np.ndarray | None:
+        """The ego camera's (seconds, 3, 4) poses in this world frame, if the files allow."""
         kind = "trajectory" if "trajectory" in self._files else "capture_trajectory"
         if kind not in self._files or self._ego is None:
             return None
-        ego, first_row = self._ego, self._files["timesync"].first_row if "timesync" in self._files else None
+        ego = self._ego
+        first_row = self._files["timesync"].first_row if "timesync" in self._files else None
         times = self._read("timesync", lambda path: aria.read_device_times(path, ego, first_row or 0, self._instants))
         if times is None:
             # A capture's trajectory starts before the take, by an amount that only timesync.csv knows.
@@ -80,7 +82,7 @@ class _SceneReader:
         return compose(device, aria.read_device_from_rgb(None) if device_from_rgb is None else device_from_rgb)
 
     def _device_track(self, path: Path, digest: str, times: np.ndarray | None, world: str) -> np.ndarray:
-        """Kept in the store, so that the trajectory's half a million rows are parsed once."""
+        """The device's poses, kept in the store so that the trajectory's half a million rows are parsed once."""
         from_start = times is None
         if times is None:
             times = self._instants * aria.FRAMES_PER_SECOND / _DEVICE_FRAMES_PER_SECOND
@@ -93,9 +95,11 @@ class _SceneReader:
         return track
 
     def _without_buried(self, scene: Scene) -> Scene:
+        """Drops the cameras that their calibration puts far below the floor."""
         if scene.ego is None or not np.isfinite(scene.ego).any():
             return scene
-        lowest_head, exo = np.nanmin(scene.ego[:, 2, 3]), {}
+        lowest_head = np.nanmin(scene.ego[:, 2, 3])
+        exo = {}
         for camera, pose in scene.exo.items():
             if (depth := lowest_head - pose[2, 3]) <= _DEEPEST_METRES:
                 exo[camera] = pose
@@ -107,6 +111,7 @@ class _SceneReader:
         return replace(scene, exo=exo)
 
     def _read(self, kind: str, reader: Callable[[Path], T]) -> T | None:
+        """Reads the take's file of this kind, if it has one. A fault becomes a problem."""
         if kind not in self._files:
             return None
         try:

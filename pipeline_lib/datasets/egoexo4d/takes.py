@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pipeline_lib.datasets.catalog import Catalog, PoseFile, PoseKind, Take, View
+from pipeline_lib.datasets.catalog import Catalog, PoseFile, Take, View
 from pipeline_lib.datasets.egoexo4d.annotations import read_annotations
 from pipeline_lib.datasets.egoexo4d.json_files import expected_shape, flag, load_json
 from pipeline_lib.datasets.settings import DatasetSettings
@@ -33,6 +33,7 @@ _SOURCES = {
 
 
 def is_download(root: Path) -> bool:
+    """Whether a folder is an Ego-Exo4D download."""
     if (root / "takes.json").is_file():
         return True
     if any((root / "takes").glob("*/frame_aligned_videos")):
@@ -42,7 +43,9 @@ def is_download(root: Path) -> bool:
 
 
 def read_download(root: Path, settings: DatasetSettings) -> Catalog:
-    entries, features = load_json(root / "takes.json"), settings.features
+    """Lists a download's takes, from its videos or else from its own features, with their annotations."""
+    entries = load_json(root / "takes.json")
+    features = settings.features
     captures = {}
     if (root / "captures.json").is_file():
         with expected_shape(root / "captures.json"):
@@ -66,10 +69,12 @@ def read_download(root: Path, settings: DatasetSettings) -> Catalog:
 def _list_takes(
     root: Path, entries: Any, captures: dict[str, Any], source: _Source, settings: DatasetSettings
 ) -> tuple[Catalog, dict[str, Take]]:
-    """The catalog, and its takes by uid."""
+    """Lists the takes with their views from one source. Returns the catalog, and its takes by uid."""
     if not isinstance(entries, list):
         raise InputError(root / "takes.json", "it is not a list of takes", "Download the part `metadata` again.")
-    catalog, takes, names = Catalog(layout="Ego-Exo4D"), {}, set()
+    catalog = Catalog(layout="Ego-Exo4D")
+    takes = {}
+    names = set()
     pose_files = {
         path.stem: path.relative_to(root).as_posix()
         for path in sorted(root.glob("annotations/ego_pose/*/camera_pose/*.json"))
@@ -120,6 +125,7 @@ class _TakeReader:
         )
 
     def views(self, source: _Source, video_size: str) -> list[View]:
+        """The take's views that are on disk. Those that are not become problems."""
         if not self._capture.get("cameras"):
             cause = f"no list of cameras tells ego from exo in {self._name}"
             raise InputError("takes.json", cause, "Download the part `metadata` again, with captures.json.")
@@ -159,10 +165,11 @@ class _TakeReader:
         return views
 
     def pose_files(self, camera_pose: str | None) -> list[PoseFile]:
+        """The take's pose files that are on disk."""
         capture = _inside(self._capture.get("root_dir") or f"captures/{self._capture.get('capture_name')}")
         own = [f"{self._folder}/trajectory"]
         of_capture = [f"{capture}/trajectory", f"captures/{capture}/trajectory"]
-        places: dict[PoseKind, list[str]] = {
+        places: dict[str, list[str]] = {
             "camera_pose": [camera_pose] if camera_pose else [],
             "gopro_calibs": [f"{at}/gopro_calibs.csv" for at in own + of_capture],
             "trajectory": [f"{at}/closed_loop_trajectory.csv" for at in own],
@@ -184,6 +191,7 @@ class _TakeReader:
         ]
 
     def _candidates(self, camera: str, stream: str, video: str, source: _Source, video_size: str) -> list[str]:
+        """The paths at which a camera's video or features may lie, the preferred one first."""
         if source.folder:
             stems = [f"{self._entry['take_uid']}_{camera}_{stream}", f"{self._name}/{camera}"]
             return [f"{source.folder}/{stem}{suffix}" for stem in stems for suffix in (".pt", ".npy")]
@@ -196,6 +204,7 @@ class _TakeReader:
 
 
 def _inside(path: str) -> str:
+    """Refuses a path that would leave the download."""
     if path.startswith("/") or ".." in PurePosixPath(path.replace("\\", "/")).parts:
         raise InputError("takes.json", f"the path {path!r} leaves the download", "Download the metadata again.")
     return path.rstrip("/")

@@ -11,7 +11,7 @@ import numpy as np
 from pipeline_lib.datasets.names import loose_name, name_parts
 from pipeline_lib.datasets.text_files import read_text
 from pipeline_lib.geometry.poses import invert, is_rigid
-from pipeline_lib.geometry.scene import Lens, lens_from
+from pipeline_lib.geometry.scene import Intrinsics, intrinsics_from
 from pipeline_lib.runtime.errors import InputError
 
 
@@ -21,12 +21,15 @@ class CalibratedCamera:
     world_from_camera: np.ndarray | None
     """In the file's own units. None if the tool could not place the camera."""
 
-    lens: Lens | None
+    intrinsics: Intrinsics | None
     upright: bool
 
 
 def read_calibration(path: Path) -> list[CalibratedCamera]:
-    """Empty for a TOML file that is something else, such as a tool's settings."""
+    """Reads a calibration's cameras.
+
+    There are none in a TOML file that is something else, such as a tool's settings.
+    """
     try:
         document = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -35,6 +38,7 @@ def read_calibration(path: Path) -> list[CalibratedCamera]:
 
 
 def _camera_tables(document: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields the tables of a TOML document that describe a camera."""
     nested = document.get("cameras")
     for key, table in (document | (nested if isinstance(nested, dict) else {})).items():
         if isinstance(table, dict) and key != "metadata" and {"matrix", "translation", "cam_id"} & set(table):
@@ -54,17 +58,17 @@ def _camera(path: Path, key: str, table: dict[str, Any]) -> CalibratedCamera:
         camera_from_world = np.column_stack([matrix.reshape(3, 3), translation.reshape(3)])
         if not is_rigid(camera_from_world):
             raise ValueError("not a rigid pose")
-        lens = None
+        intrinsics = None
         if {"matrix", "size"} <= set(table):
             (fx, _, cx), (_, fy, cy), _ = table["matrix"]
-            lens = lens_from(fx, fy, cx, cy, *table["size"], fisheye=table.get("fisheye") is True)
+            intrinsics = intrinsics_from(fx, fy, cx, cy, *table["size"], fisheye=table.get("fisheye") is True)
     except (TypeError, ValueError) as error:
         raise InputError(
             path,
             f"camera {name} has an unusable rotation, translation, matrix or size",
             "They should be 3 or 3x3 numbers, 3 numbers, 3x3 numbers and 2 numbers.",
         ) from error
-    return CalibratedCamera(name, invert(camera_from_world), lens, upright)
+    return CalibratedCamera(name, invert(camera_from_world), intrinsics, upright)
 
 
 def _contains(name: str, camera: str) -> bool:
@@ -74,6 +78,7 @@ def _contains(name: str, camera: str) -> bool:
 
 
 def _same_number(name: str, camera: str) -> bool:
+    """Whether both names hold one number, and the same."""
     first, second = ([part for part in name_parts(text) if part.isdigit()] for text in (name, camera))
     return len(first) == 1 and first == second
 
@@ -87,7 +92,7 @@ _RULES: list[Callable[[str, str], bool]] = [
 
 
 def match_cameras(path: Path, calibrated: list[CalibratedCamera], cameras: list[str]) -> dict[str, CalibratedCamera]:
-    """By the strictest rule that fits each. Anything that could be read in two ways is an error."""
+    """Matches calibrated cameras to videos, by the strictest rule that fits each. Any doubt is an error."""
     remedy = "Give each camera in the calibration the name of its video."
     entries, videos = list(calibrated), list(cameras)
     matched: dict[str, CalibratedCamera] = {}
@@ -110,5 +115,6 @@ def match_cameras(path: Path, calibrated: list[CalibratedCamera], cameras: list[
 
 
 def _numbers(names: list[str]) -> set[int]:
+    """The last number in each name."""
     digits = ([part for part in name_parts(name) if part.isdigit()] for name in names)
     return {int(parts[-1]) for parts in digits if parts}

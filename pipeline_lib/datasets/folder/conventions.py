@@ -36,7 +36,8 @@ def guess_up(poses: np.ndarray) -> tuple[str, tuple[float, float, float]]:
 
     Cameras are often tilted down but seldom rolled, so up is across their X axes, and against their Y axes.
     """
-    rights, against_down = poses[:, :, 0], -poses[:, :, 1].mean(axis=0)
+    rights = poses[:, :, 0]
+    against_down = -poses[:, :, 1].mean(axis=0)
     up = unit(np.linalg.solve(rights.T @ rights / len(poses) + 0.02 * np.eye(3), against_down))
     name = max(AXES, key=lambda name: float(up @ AXES[name]))
     if up @ AXES[name] > np.cos(np.radians(_SNAP_DEGREES)):

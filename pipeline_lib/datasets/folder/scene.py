@@ -8,7 +8,7 @@ from pipeline_lib.datasets.catalog import PoseFile, View
 from pipeline_lib.datasets.folder.calibration import CalibratedCamera, match_cameras, read_calibration
 from pipeline_lib.datasets.folder.conventions import AXES, METRES, guess_track_units, guess_units, guess_up
 from pipeline_lib.datasets.folder.motion import read_focus, read_tum
-from pipeline_lib.datasets.settings import PoseSettings
+from pipeline_lib.datasets.reader import LoadedScene, SceneRequest
 from pipeline_lib.geometry.scene import Scene
 from pipeline_lib.geometry.tracks import poses_at
 from pipeline_lib.runtime.errors import InputError
@@ -16,10 +16,10 @@ from pipeline_lib.runtime.errors import InputError
 _OWN_CLOCK_SECONDS = 1000
 
 
-def read_rig(
-    root: Path, views: list[View], files: list[PoseFile], instants: np.ndarray, settings: PoseSettings
-) -> tuple[Scene, list[str]]:
-    """The scene, and a sentence for each thing that was guessed."""
+def read_rig(request: SceneRequest) -> LoadedScene:
+    """Reads a take's poses, guessing the units and the up axis where the settings leave them open."""
+    root, views, files = request.root, request.views, request.files
+    instants, settings = request.instants, request.settings
     guesses: list[str] = []
     by_camera = {view.camera: view for view in views}
     tracks = {
@@ -58,12 +58,15 @@ def read_rig(
         name, up = guess_up(np.array(upright)) if upright else ("z", up)
         guesses.append(f"up is {name}; if not, set poses.up")
     ego = next((poses.pop(view.camera, None) for view in views if view.is_ego), None)
-    lenses = {name: entry.lens for name, entry in calibrated.items() if entry.lens}
-    return Scene(exo=poses, ego=ego, focus=focus, up=up, lenses=lenses), guesses
+    intrinsics = {name: entry.intrinsics for name, entry in calibrated.items() if entry.intrinsics}
+    return LoadedScene(Scene(exo=poses, ego=ego, focus=focus, up=up, intrinsics=intrinsics), guesses=guesses)
 
 
 def _calibration(root: Path, files: list[PoseFile], kind: str, cameras: list[str]) -> dict[str, CalibratedCamera]:
-    """Tools export one calibration in several formats; that is fine as long as they agree."""
+    """Reads a take's calibration.
+
+    Tools export one calibration in several formats; that is fine as long as they agree.
+    """
     chosen: dict[str, CalibratedCamera] = {}
     first = None
     for path in (root / file.path for file in files if file.kind == kind):
@@ -71,16 +74,19 @@ def _calibration(root: Path, files: list[PoseFile], kind: str, cameras: list[str
             matched = match_cameras(path, entries, cameras)
             if first and not _agree(chosen, matched):
                 raise InputError(path, f"it disagrees with {first.name} beside it", "Keep one calibration there.")
-            first, chosen = first or path, matched | chosen
+            first = first or path
+            chosen = matched | chosen
     return chosen
 
 
 def _agree(first: dict[str, CalibratedCamera], second: dict[str, CalibratedCamera]) -> bool:
+    """Whether two calibrations put their common cameras in the same places."""
     pairs = [(first[name].world_from_camera, second[name].world_from_camera) for name in first.keys() & second]
     return all(a is None or b is None or np.allclose(a, b, rtol=1e-3, atol=1e-3) for a, b in pairs)
 
 
 def _track(path: Path, view: View, instants: np.ndarray, guesses: list[str]) -> np.ndarray:
+    """Reads a camera's .tum file at these instants of take time: (instants, 3, 4)."""
     times, poses = read_tum(path)
     span = times[-1] - times[0]
     if (times == times.round()).all() and span > 3 * view.seconds + 3:

@@ -20,7 +20,8 @@ _SPLITS = {
 
 def read_take_details(root: Path, catalog: Catalog) -> dict[str, str]:
     """Fills in splits, activities and environments, and returns each take's ego camera as written."""
-    takes, egos = {take.take: take for take in catalog.takes}, {}
+    takes = {take.take: take for take in catalog.takes}
+    egos = {}
     seen: dict[str, Row] = {}
     for name, row in _rows(root, "takes", ["take"], ["split", "activity", "environment", "ego_camera"], catalog):
         if seen.setdefault(name, row).cells != row.cells:
@@ -38,6 +39,7 @@ def read_take_details(root: Path, catalog: Catalog) -> dict[str, str]:
 
 
 def read_offsets(root: Path, catalog: Catalog) -> None:
+    """Gives each view its offset from `views.csv`."""
     views: dict[str, dict[str, View]] = defaultdict(dict)
     for view in catalog.views:
         views[view.take][view.camera] = view
@@ -57,6 +59,7 @@ def read_offsets(root: Path, catalog: Catalog) -> None:
 
 
 def read_steps(root: Path, catalog: Catalog) -> None:
+    """Adds the steps of `steps.csv`, and a class for each of their names."""
     for take, row in _rows(root, "steps", ["take", "start", "end", "label"], ["description", "confidence"], catalog):
         try:
             if not row["label"]:
@@ -92,7 +95,8 @@ def _rows(
         for path in candidates:
             catalog.report("only CSV is read, so it is not used", f"Save it as {stem}.csv.", path=path.name)
         return
-    path, takes = paths[0], NameFinder(take.take for take in catalog.takes)
+    path = paths[0]
+    takes = NameFinder(take.take for take in catalog.takes)
     table = read_typed_table(path, required, optional)
     if table.ignored_columns:
         problem = f"these columns are not used: {', '.join(table.ignored_columns)}"

@@ -17,6 +17,7 @@ _SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@ea
 
 
 def read_folder(root: Path, settings: DatasetSettings) -> Catalog:
+    """Lists a folder of takes, with its tables and its pose files."""
     if settings.features.source in ("omnivore", "maws"):
         cause = f"{settings.features.source} belongs to an Ego-Exo4D download, and {root} has no takes.json"
         raise InputError("dataset.features.source", cause, "Use source: files, with their rows_per_second.")
@@ -52,7 +53,7 @@ def read_folder(root: Path, settings: DatasetSettings) -> Catalog:
 
 
 def _visible(folder: Path) -> list[Path]:
-    """In natural order: cam2 before cam10."""
+    """Lists a folder without hidden entries, in natural order: cam2 before cam10."""
     paths = folder.iterdir() if folder.is_dir() else []
     return sorted(
         (path for path in paths if not path.name.startswith(".") and path.name not in _SYSTEM_FOLDERS),
@@ -61,7 +62,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _take_folders(root: Path, media_root: Path, suffixes: frozenset[str], catalog: Catalog) -> dict[str, Path]:
-    """By take name. A root with videos and no folders of videos is itself the one take."""
+    """Each take's folder, by its name. A root with videos and no folders of videos is itself the one take."""
     entries = _visible(root / media_root)
     folders = [path for path in entries if path.is_dir()]
     loose = [path for path in entries if path.suffix.lower() in suffixes and not path.is_dir()]
@@ -80,6 +81,7 @@ def _printable(name: str) -> str:
 def _list_views(
     root: Path, folder: Path, take: str, suffixes: frozenset[str], features: ReadyMadeSettings, catalog: Catalog
 ) -> list[View]:
+    """A view for each camera's file in a take's folder."""
     by_camera = defaultdict(list)
     for path in _visible(root / folder):
         if path.suffix.lower() in suffixes and not path.is_dir():
@@ -104,10 +106,13 @@ def _list_views(
 
 
 def _list_pose_files(root: Path, folder: Path, views: list[View], catalog: Catalog) -> list[PoseFile]:
-    take, cameras = views[0].take, NameFinder(view.camera for view in views)
+    """The calibrations, tracks and focus file in a take's folder."""
+    take = views[0].take
+    cameras = NameFinder(view.camera for view in views)
     files: list[PoseFile] = []
     for path in _visible(root / folder):
-        relative, suffix = (folder / path.name).as_posix(), path.suffix.lower()
+        relative = (folder / path.name).as_posix()
+        suffix = path.suffix.lower()
         if suffix == ".toml" and folder != Path():
             files.append(PoseFile(take=take, kind="calibration", path=relative))
         elif path.name.lower() == "focus.csv":
@@ -124,8 +129,9 @@ def _list_pose_files(root: Path, folder: Path, views: list[View], catalog: Catal
 
 
 def _mark_ego(views: list[View], named: str | None, files: list[PoseFile], catalog: Catalog) -> bool:
-    """Returns whether the ego camera was a guess."""
-    take, moving = views[0].take, [file.camera for file in files if file.kind == "tum"]
+    """Marks a take's ego camera, and returns whether that was a guess."""
+    take = views[0].take
+    moving = [file.camera for file in files if file.kind == "tum"]
     if named is None:
         ego = moving[0] if len(moving) == 1 and all(file.kind != "focus" for file in files) else None
     else:

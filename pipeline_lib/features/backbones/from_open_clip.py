@@ -3,7 +3,7 @@
 import open_clip
 import torch
 
-from pipeline_lib.features.backbones.interface import Backbone, Encoded, as_maps, standardizing
+from pipeline_lib.features.backbones.loading import Backbone, FeatureMaps, as_maps, standardizing
 from pipeline_lib.features.settings import FeatureSettings
 from pipeline_lib.runtime.hub import ModelFiles
 
@@ -15,13 +15,14 @@ def load(files: ModelFiles, settings: FeatureSettings) -> Backbone:
         require_pretrained=True,
         pretrained_text=False,
     )
-    own, tower = open_clip.get_model_preprocess_cfg(model), model.visual.eval()
+    own = open_clip.get_model_preprocess_cfg(model)
+    tower = model.visual.eval()
     height, width = (own["size"], own["size"]) if isinstance(own["size"], int) else own["size"]
 
-    def encode(clips: torch.Tensor) -> Encoded:
+    def encode(clips: torch.Tensor) -> FeatureMaps:
         if settings.pooling == "output":
             found = tower.forward_intermediates(clips[:, 0], indices=1)
-            return Encoded([found["image_features"][..., None]], [found["image_intermediates"][0].flatten(2)])
+            return FeatureMaps([found["image_features"][..., None]], [found["image_intermediates"][0].flatten(2)])
         found = tower.forward_intermediates(
             clips[:, 0], indices=list(settings.layers), stop_early=True, intermediates_only=True
         )

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from transformers import AutoImageProcessor, AutoModel, AutoVideoProcessor
 
-from pipeline_lib.features.backbones.interface import Backbone, Encoded
+from pipeline_lib.features.backbones.loading import Backbone, FeatureMaps
 from pipeline_lib.features.settings import FeatureSettings
 from pipeline_lib.runtime.hub import ModelFiles, load_transformers_model
 
@@ -74,32 +74,37 @@ def load_preprocessing(files: ModelFiles, *, is_video: bool) -> Preprocessing:
 
 @dataclass(frozen=True)
 class _Encoder:
+    """Runs a transformers model on (batch, frames, 3, height, width) pixels."""
+
     model: Any
     tower: Any
     settings: FeatureSettings
     is_video: bool
     resized: bool
 
-    def __call__(self, clips: torch.Tensor) -> Encoded:
+    def __call__(self, clips: torch.Tensor) -> FeatureMaps:
         pixels = clips if self.is_video else clips[:, 0]
         if self.settings.pooling == "output" and self.tower is not self.model:
             output = self._run(self.model.get_image_features, pixels)
-            return Encoded([output.pooler_output[..., None]], [self._patches(output.last_hidden_state, pixels)])
+            return FeatureMaps([output.pooler_output[..., None]], [self._patches(output.last_hidden_state, pixels)])
         output = self._run(self.tower.forward, pixels, output_hidden_states=self.settings.layers != (-1,))
         if self.settings.pooling == "output":
             last = output.last_hidden_state
             patches = self._patches(last, pixels)
             if getattr(output, "pooler_output", None) is not None:
-                return Encoded([output.pooler_output.flatten(1)[..., None]], [patches])
+                return FeatureMaps([output.pooler_output.flatten(1)[..., None]], [patches])
             has_class_token = last.ndim == 3 and patches.shape[2] < last.shape[1]
-            return Encoded([last[:, 0, :, None] if has_class_token else patches.mean(dim=2, keepdim=True)], [patches])
+            return FeatureMaps(
+                [last[:, 0, :, None] if has_class_token else patches.mean(dim=2, keepdim=True)], [patches]
+            )
         states = [
             output.last_hidden_state if layer == -1 else output.hidden_states[layer] for layer in self.settings.layers
         ]
         maps = [self._patches(state, pixels) for state in states]
-        return Encoded(maps, maps)
+        return FeatureMaps(maps, maps)
 
     def _run(self, method: Any, pixels: torch.Tensor, **options: Any) -> Any:
+        """Calls the model with whichever options its signature needs."""
         accepted = inspect.signature(method).parameters
         if self.resized and "interpolate_pos_encoding" in accepted:
             options["interpolate_pos_encoding"] = True

@@ -7,6 +7,7 @@ and then gives `probabilities(take)`.
 from pipeline_lib.methods.labelling.clock import Clock
 from pipeline_lib.methods.labelling.linear import Linear
 from pipeline_lib.methods.labelling.supervised import Supervised
-from pipeline_lib.methods.labelling.takes import BACKGROUND, Take, View, labels_of
+from pipeline_lib.methods.labelling.takes import TakeFeatures, ViewFeatures, labels_of
+from pipeline_lib.metrics.segments import BACKGROUND
 
-__all__ = ["BACKGROUND", "Clock", "Linear", "Supervised", "Take", "View", "labels_of"]
+__all__ = ["BACKGROUND", "Clock", "Linear", "Supervised", "TakeFeatures", "ViewFeatures", "labels_of"]

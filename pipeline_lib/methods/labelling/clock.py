@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeline_lib.methods.labelling.takes import Arrays, Take
+from pipeline_lib.methods.labelling.takes import Arrays, TakeFeatures
 
 _BINS = 100
 _MOST_HELD_OUT = 40
@@ -24,8 +24,11 @@ class Clock:
     """(1 + activities, bins, classes). The first is over all takes, and serves for an activity that training lacks."""
 
     @classmethod
-    def fit(cls, takes: Sequence[Take], steps: int) -> Self:
-        """How far to trust the time, and the activity, is chosen by the likelihood of each take given the others."""
+    def fit(cls, takes: Sequence[TakeFeatures], steps: int) -> Self:
+        """Counts each step's share at each hundredth of a take.
+
+        How far to trust the time, and the activity, is chosen by the likelihood of each take given the others.
+        """
         from scipy.ndimage import gaussian_filter1d
 
         activities = sorted({take.activity for take in takes})
@@ -49,8 +52,8 @@ class Clock:
         counts = blurred(np.concatenate([own.sum(axis=0, keepdims=True), own]), blur)
         return cls(activities, _shares(counts, counts[0], *weights))
 
-    def probabilities(self, take: Take) -> np.ndarray:
-        """(rows, classes)."""
+    def probabilities(self, take: TakeFeatures) -> np.ndarray:
+        """Each class's probability at each row of a take: (rows, classes)."""
         place = 1 + self.activities.index(take.activity) if take.activity in self.activities else 0
         return self.shares[place, ((np.arange(take.length) + 0.5) * _BINS / take.length).astype(int)]
 
@@ -63,7 +66,7 @@ class Clock:
         return cls(values["activities"], arrays["shares"])
 
 
-def _histogram(take: Take, steps: int) -> np.ndarray:
+def _histogram(take: TakeFeatures, steps: int) -> np.ndarray:
     """(bins, classes), with a one for the class at the middle of each bin."""
     counts = np.zeros((_BINS, steps + 1), np.float32)
     counts[np.arange(_BINS), take.truth[((np.arange(_BINS) + 0.5) * take.length / _BINS).astype(int)]] = 1

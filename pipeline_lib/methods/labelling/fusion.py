@@ -10,14 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline_lib.methods.labelling.takes import Take, View
+from pipeline_lib.methods.labelling.takes import TakeFeatures, ViewFeatures
 
 _USUAL_WEIGHTS = np.array([5.0, 0.4])
 """Of one camera's kernel scores and of its network's, where the labels say nothing else."""
 
 _USUAL_CLOCK_WEIGHT = 0.5
 _PRIOR_STD = 0.7  # of a weight, as a share of its usual value
-_MOST_VALUES, _MOST_ROWS = 2**22, 6000
+_MOST_VALUES = 2**22
+_MOST_ROWS = 6000
 _ROWS_PER_SEGMENT = 3  # a segment's rows are alike, and tell as much as so many independent ones would
 
 Slot = tuple[str | None, bool]
@@ -39,7 +40,7 @@ class Evidence:
 class OutOfFold:
     """A labelled take, scored by models that never saw it."""
 
-    take: Take
+    take: TakeFeatures
     fold: int
     evidence: Evidence
     seen: np.ndarray
@@ -48,18 +49,22 @@ class OutOfFold:
 
 @dataclass(frozen=True)
 class Weights:
+    """How much each view's two scores, and the clock, count."""
+
     views: np.ndarray
     """(views, 2)."""
 
     clock: float
 
     def logits(self, evidence: Evidence) -> np.ndarray:
-        """(rows, classes)."""
+        """The weighted sum of a take's evidence: (rows, classes)."""
         return np.einsum("vrec,ve->rc", evidence.scores, self.views) + self.clock * evidence.clock
 
 
 @dataclass(frozen=True)
 class Stacker:
+    """A sample of out-of-fold scores, on which the weights of any set of cameras can be fitted."""
+
     slots: list[Slot]
     scores: np.ndarray
     """(rows, slots, 2, classes) float16, and zero where a take lacks that camera."""
@@ -71,7 +76,7 @@ class Stacker:
 
     @classmethod
     def collect(cls, scored: Sequence[OutOfFold], classes: int) -> "Stacker":
-        """With nothing scored, it gives the usual weights."""
+        """Samples the rows of these takes. With nothing scored, it gives the usual weights."""
         cameras = [cameras_of(each.take.views) for each in scored]
         uses = Counter(camera for own in cameras for camera in own)
         slots: list[Slot] = sorted(camera for camera, count in uses.items() if count > 1)
@@ -95,14 +100,17 @@ class Stacker:
         return cls(slots, scores, clock, labels, fold, np.array(segments / max(1, count)))
 
     def weights(self, cameras: Sequence[Slot], without_fold: int = -1) -> Weights:
-        """A camera that tells little alone starts near zero and is held there, so that chance cannot give it weight."""
+        """Fits the weights of these cameras.
+
+        A camera that tells little alone starts near zero and is held there, so that chance cannot give it weight.
+        """
         places = np.array(_places(cameras, self.slots), int)
         known = places[places >= 0].tolist()
-        merit = np.ones(len(known))
+        usefulness = np.ones(len(known))
         if len(known) > 1:
             gains = np.array([self._fit([place], np.ones(1), without_fold)[1] for place in known])
-            merit = (gains + 0.02) / (gains.max() + 0.02)
-        fitted, _ = self._fit(known, merit / np.linalg.norm(merit), without_fold)
+            usefulness = (gains + 0.02) / (gains.max() + 0.02)
+        fitted, _ = self._fit(known, usefulness / np.linalg.norm(usefulness), without_fold)
         views = np.tile(_USUAL_WEIGHTS / np.sqrt(len(cameras)), (len(cameras), 1))
         views[places >= 0] = fitted[:-1].reshape(-1, 2)
         for is_ego in (False, True):  # cameras that it never saw cannot be told apart
@@ -141,7 +149,8 @@ class Stacker:
         return (usual * (1 + _PRIOR_STD * best.x)).clip(min=0), max(0.0, (of_clock - best.fun / worth) / len(rows))
 
 
-def cameras_of(views: Sequence[View]) -> tuple[Slot, ...]:
+def cameras_of(views: Sequence[ViewFeatures]) -> tuple[Slot, ...]:
+    """Each view's camera and whether it is an ego, by which weights are looked up."""
     return tuple((view.camera, view.is_ego) for view in views)
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline_lib.methods.context import standardize
-from pipeline_lib.methods.labelling.takes import View
+from pipeline_lib.methods.labelling.takes import ViewFeatures
 
 _COMPONENTS = 128  # of each block
-_MOST_VIEWS, _MOST_VALUES = 200, 2**24
+_MOST_VIEWS = 200
+_MOST_VALUES = 2**24
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,11 @@ class Reducer:
     """(dim, components)."""
 
     @classmethod
-    def fit(cls, views: Sequence[View], motion_dim: int, *, per_view: bool) -> "Reducer":
-        """The last `motion_dim` values of a row are one block, and the rest another."""
+    def fit(cls, views: Sequence[ViewFeatures], motion_dim: int, *, per_view: bool) -> "Reducer":
+        """Fits the projection to a sample of these views.
+
+        The last `motion_dim` values of a row are one block, and the rest another.
+        """
         import torch
         from scipy.linalg import block_diag
 
@@ -35,7 +39,8 @@ class Reducer:
         stride = -(-sum(len(view.features) for view in views) * views[0].features.shape[1] // _MOST_VALUES)
         prepare = standardize if per_view else np.asarray
         sample = np.concatenate([np.array(prepare(view.features)[::stride], np.float32) for view in views])
-        mean, projections = sample.mean(axis=0), []
+        mean = sample.mean(axis=0)
+        projections = []
         for block in np.split(sample - mean, [sample.shape[1] - motion_dim] if motion_dim else [], axis=1):
             scale = 1 / (block.std(axis=0) + 0.01 * block.std(axis=0).mean() + 1e-6)
             axes = np.eye(block.shape[1], dtype=np.float32)
@@ -47,7 +52,7 @@ class Reducer:
             projections.append(projection / (np.linalg.norm(block @ projection) / np.sqrt(len(block)) + 1e-6))
         return cls(np.array(per_view), mean, (block_diag(*projections) / np.sqrt(len(projections))).astype(np.float32))
 
-    def __call__(self, view: View) -> np.ndarray:
-        """(rows, components)."""
+    def __call__(self, view: ViewFeatures) -> np.ndarray:
+        """Projects a view to (rows, components)."""
         rows = standardize(view.features) if self.per_view else np.asarray(view.features, np.float32)
         return (rows - self.mean) @ self.projection

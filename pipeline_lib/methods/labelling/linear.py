@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from pipeline_lib.methods.context import standardize
-from pipeline_lib.methods.labelling.takes import Arrays, Take, View
+from pipeline_lib.methods.labelling.takes import Arrays, TakeFeatures, ViewFeatures
 
 _SMOOTHING_SECONDS = 0.5
 _MOST_VALUES = 2**26  # of the rows that it is fitted on
@@ -28,21 +28,26 @@ class Linear:
     """The factor from a score to a log-likelihood."""
 
     @classmethod
-    def fit(cls, takes: Sequence[Take], steps: int, *, rows_per_second: float = 1) -> Self:
-        """The sharpness is the one with which each half of the takes labels the other best."""
+    def fit(cls, takes: Sequence[TakeFeatures], steps: int, *, rows_per_second: float = 1) -> Self:
+        """Fits the classifier and counts the transitions.
+
+        The sharpness is the one with which each half of the takes labels the other best.
+        """
         right = np.zeros(len(_SHARPNESSES))
         for half in range(2) if len(takes) > 1 else ():
             model = cls._fit(takes[half::2], steps, rows_per_second)
             for take in takes[1 - half :: 2][:_MOST_HELD_OUT]:
-                scores, truth = model._scores(take), take.truth % (steps + 1)
+                scores = model._scores(take)
+                truth = take.truth % (steps + 1)
                 right += [(viterbi(each * scores, model.transitions) == truth).sum() for each in _SHARPNESSES]
         return replace(cls._fit(takes, steps, rows_per_second), sharpness=np.array(_SHARPNESSES[right.argmax()]))
 
     @classmethod
-    def _fit(cls, takes: Sequence[Take], steps: int, rows_per_second: float) -> Self:
+    def _fit(cls, takes: Sequence[TakeFeatures], steps: int, rows_per_second: float) -> Self:
         from sklearn.linear_model import Ridge
 
-        classes, smoothing = steps + 1, _SMOOTHING_SECONDS * rows_per_second
+        classes = steps + 1
+        smoothing = _SMOOTHING_SECONDS * rows_per_second
         views = [(view, take.truth[view.rows]) for take in takes for view in take.views]
         stride = -(-sum(4 * len(labels) * view.features.shape[1] for view, labels in views) // _MOST_VALUES)
         inputs = np.concatenate([_inputs(view, smoothing)[::stride].copy() for view, _ in views])
@@ -54,11 +59,12 @@ class Linear:
         transitions = np.log(counts / counts.sum(axis=1, keepdims=True))
         return cls(ridge.coef_.T, transitions, np.array(smoothing), np.array(1.0))
 
-    def probabilities(self, take: Take) -> np.ndarray:
+    def probabilities(self, take: TakeFeatures) -> np.ndarray:
         """(rows, classes): one along the best path, and zero elsewhere."""
         return np.eye(len(self.transitions))[viterbi(self.sharpness * self._scores(take), self.transitions)]
 
-    def _scores(self, take: Take) -> np.ndarray:
+    def _scores(self, take: TakeFeatures) -> np.ndarray:
+        """The sum of all views' (rows, classes) scores."""
         scores = np.zeros((take.length, len(self.transitions)))
         for view in take.views:
             scores[view.rows] += _inputs(view, float(self.smoothing_rows)) @ self.weights
@@ -75,7 +81,8 @@ class Linear:
 
 def viterbi(scores: np.ndarray, transitions: np.ndarray) -> np.ndarray:
     """The path through (rows, classes) scores with the greatest sum of them and of its transitions."""
-    best, came_from = scores[0], np.zeros(scores.shape, int)
+    best = scores[0]
+    came_from = np.zeros(scores.shape, int)
     for row in range(1, len(scores)):
         options = best[:, None] + transitions
         came_from[row] = options.argmax(axis=0)
@@ -86,7 +93,7 @@ def viterbi(scores: np.ndarray, transitions: np.ndarray) -> np.ndarray:
     return path
 
 
-def _inputs(view: View, smoothing_rows: float) -> np.ndarray:
+def _inputs(view: ViewFeatures, smoothing_rows: float) -> np.ndarray:
     """The view's standardized rows, a smoothed copy, its slope, and the size of the change."""
     from scipy.ndimage import gaussian_filter1d
 

@@ -20,6 +20,8 @@ _PADDING = -100  # the label that cross_entropy ignores
 
 
 class TemporalNetwork(nn.Module):
+    """Residual convolutions over time, whose reach doubles with each layer."""
+
     def __init__(self, dim: int, classes: int, layers: int) -> None:
         super().__init__()
         self.entry = nn.Linear(dim, _WIDTH)
@@ -28,7 +30,8 @@ class TemporalNetwork(nn.Module):
 
     def forward(self, rows: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
         """From (batch, rows, dim), and a mask that is false for padding, to (batch, rows, classes) logits."""
-        hidden, length = self.entry(rows * math.sqrt(rows.shape[2])), rows.shape[1]
+        hidden = self.entry(rows * math.sqrt(rows.shape[2]))
+        length = rows.shape[1]
         for depth, layer in enumerate(self.layers):
             reach = 2**depth
             normed = nn.functional.layer_norm(hidden, [_WIDTH]) * valid[..., None]
@@ -61,7 +64,10 @@ def train_network(
     device: str,
     advance: Callable[[float], None],
 ) -> TemporalNetwork:
-    """`views` has (rows, dim) inputs and their classes. The network sees about `step_rows` to either side of a row."""
+    """Trains a network on random windows of these views.
+
+    `views` has (rows, dim) inputs and their classes. The network sees about `step_rows` to either side of a row.
+    """
     layers = min(max(math.ceil(math.log2(step_rows + 1)), 2), 8)
     lengths = np.array([len(labels) for _, labels in views])
     window = int(min(3 * 2**layers, lengths.max(), _BATCH_ROWS // 2))
@@ -91,7 +97,8 @@ def _draw_windows(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Three (batch, window) arrays: rows at random speeds, false for padding, and random rows of the same views."""
     view = random.choice(len(lengths), (_BATCH_ROWS // window, 1), p=lengths / lengths.sum())
-    length, first = lengths[view], (lengths.cumsum() - lengths)[view]
+    length = lengths[view]
+    first = (lengths.cumsum() - lengths)[view]
     speed = _STRETCH ** random.uniform(-1, 1, view.shape)
     room = (length - window * speed).clip(min=0)
     start = (random.random(view.shape) * (room + window / 2) - window / 4).clip(0, room)  # the ends come as often

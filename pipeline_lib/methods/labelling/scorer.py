@@ -9,7 +9,7 @@ from pipeline_lib.methods.context import context_scale, with_context
 from pipeline_lib.methods.labelling.inputs import Reducer
 from pipeline_lib.methods.labelling.kernel import KernelClassifier, fit_kernel
 from pipeline_lib.methods.labelling.network import TemporalNetwork, train_network
-from pipeline_lib.methods.labelling.takes import Arrays, View, nested, part_of
+from pipeline_lib.methods.labelling.takes import Arrays, ViewFeatures, nested, part_of
 
 NETWORK_FOLDS = 3
 
@@ -21,7 +21,9 @@ _FEWEST_UPDATES, _MOST_UPDATES = 200, 2000
 
 @dataclass(frozen=True)
 class Example:
-    view: View
+    """A labelled view, and the fold of its take."""
+
+    view: ViewFeatures
     labels: np.ndarray
     """The class of each of the view's own rows."""
 
@@ -30,6 +32,8 @@ class Example:
 
 @dataclass(frozen=True)
 class Scorer:
+    """Gives each row of a view a score for each class."""
+
     reducer: Reducer
     context_rows: float
     kernel: KernelClassifier
@@ -37,8 +41,8 @@ class Scorer:
     log_shares: np.ndarray
     """(classes,): how frequent each was in training."""
 
-    def __call__(self, view: View) -> np.ndarray:
-        """(rows, 2, classes), where zero says nothing.
+    def __call__(self, view: ViewFeatures) -> np.ndarray:
+        """Gives (rows, 2, classes) scores, the kernel's and the networks', of which zero says nothing.
 
         Neither holds how frequent a class is, or each camera that is added would count that once more.
         """

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline_lib.methods.labelling.takes import BACKGROUND, segments_of
+from pipeline_lib.methods.labelling.takes import segments_of
+from pipeline_lib.metrics.segments import BACKGROUND
 
 _LONGEST_CHAIN = 8
 _USUAL_LOG_STD = 0.5  # of a step's duration, before any is seen
@@ -20,7 +21,7 @@ _CUT_SHORT = 0.05  # the chance that a take ends in the midst of a step
 
 @dataclass(frozen=True)
 class SequenceModel:
-    """There are `2 steps + 1` chains: each step, the background after each, and that at the start."""
+    """A hidden Markov model with `2 steps + 1` chains: each step, the background after each, and that at the start."""
 
     lengths: np.ndarray
     """(chains,): the number of states in each."""
@@ -33,6 +34,7 @@ class SequenceModel:
 
     @classmethod
     def fit(cls, labels: Sequence[np.ndarray], steps: int) -> "SequenceModel":
+        """Estimates the durations and the transitions from each take's (rows,) labels."""
         segments = [segments_of(each) for each in labels]
         names, durations = (np.concatenate(part) for part in zip(*segments, strict=True))
         mean, log_variance = _durations(names % (steps + 1), durations, steps + 1)
@@ -53,7 +55,8 @@ class SequenceModel:
         between = self.transitions[:-1, :-1] * self.advance[:, None]
         emissions = np.exp(log_likelihoods - log_likelihoods.max(axis=1, keepdims=True), dtype=float).clip(min=1e-30)
 
-        joint, state = emissions[:, state_class], np.zeros(len(stay))
+        joint = emissions[:, state_class]
+        state = np.zeros(len(stay))
         state[first] = self.transitions[-1, :-1]
         for now in joint:
             now *= state
@@ -77,7 +80,8 @@ class SequenceModel:
 
 def _durations(classes: np.ndarray, durations: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each class's mean duration, and the variance of its logarithm. A class that is seldom seen borrows from all."""
-    logs, seen = np.log(durations), np.bincount(classes, minlength=count)
+    logs = np.log(durations)
+    seen = np.bincount(classes, minlength=count)
     centre = (np.bincount(classes, logs, count) + 0.5 * logs.mean()) / (seen + 0.5)
     squares = np.bincount(classes, (logs - centre[classes]) ** 2, count)
     freedom = (seen - 1).clip(min=0)
@@ -88,7 +92,8 @@ def _durations(classes: np.ndarray, durations: np.ndarray, count: int) -> tuple[
 
 def _transitions(orders: list[np.ndarray], steps: int) -> np.ndarray:
     """Counts of which step follows which, smoothed as much as makes each take likeliest given the other takes."""
-    pairs, paused = [], np.zeros((2, steps + 1))
+    pairs = []
+    paused = np.zeros((2, steps + 1))
     for names in orders:
         path = np.r_[steps, names[names != BACKGROUND], steps]  # `steps` stands for the start, and for the end
         pairs.append((path[:-1], path[1:]))

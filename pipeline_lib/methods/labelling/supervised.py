@@ -14,7 +14,7 @@ from pipeline_lib.methods.labelling.scorer import Example, Scorer, fit_scorer
 from pipeline_lib.methods.labelling.sequence import SequenceModel
 from pipeline_lib.methods.labelling.takes import (
     Arrays,
-    Take,
+    TakeFeatures,
     assign_folds,
     labels_of,
     nested,
@@ -32,13 +32,15 @@ _ROWS_PER_STEP = 8  # a typical step's rows are alike, and weigh as much as so m
 class HeldOut:
     """A labelled take, as models that never saw it have it. Both have a label for each row."""
 
-    take: Take
+    take: TakeFeatures
     model: np.ndarray
     clock: np.ndarray
 
 
 @dataclass
 class Supervised:
+    """Labels a take from any of its cameras, after learning from a few labelled takes."""
+
     scorers: dict[bool, Scorer]
     """By whether a view is an ego. Either serves for the other kind, if training had none of that."""
 
@@ -59,7 +61,7 @@ class Supervised:
     @classmethod
     def fit(
         cls,
-        takes: Sequence[Take],
+        takes: Sequence[TakeFeatures],
         steps: int,
         *,
         motion_dim: int = 0,
@@ -68,11 +70,13 @@ class Supervised:
         device: str = "cpu",
         advance: Callable[[float], None] = lambda share: None,
     ) -> "Supervised":
-        """All `takes` have labels below `steps`. A row's last `motion_dim` values are its motion, if it has any.
+        """Learns from labelled takes.
 
-        `advance` is told of the work as it is done, in shares of the whole.
+        All `takes` have labels below `steps`. A row's last `motion_dim` values are its motion, if it has any. `advance`
+        is told of the work as it is done, in shares of the whole.
         """
-        classes, folds = steps + 1, min(len(takes), _FOLDS)
+        classes = steps + 1
+        folds = min(len(takes), _FOLDS)
         fold_of = assign_folds(takes, folds, seed)
         step_rows = step_lengths(takes)
         kinds = sorted({view.is_ego for take in takes for view in take.views})
@@ -96,7 +100,7 @@ class Supervised:
                 advance=lambda share: advance(share / len(kinds)),
             )
 
-        def fitted_on(own: Sequence[Take], scorers: dict[bool, Scorer]) -> "Supervised":
+        def fitted_on(own: Sequence[TakeFeatures], scorers: dict[bool, Scorer]) -> "Supervised":
             labels = [take.truth for take in own]
             seen = np.bincount(np.concatenate(labels) % classes, minlength=classes) > 0
             row_weight = _ROWS_PER_STEP / float(np.median(step_rows))
@@ -119,7 +123,7 @@ class Supervised:
             model._cross_validate([(takes[number], int(fold_of[number])) for number in tried], of_folds)
         return model
 
-    def _cross_validate(self, takes: list[tuple[Take, int]], of_folds: Sequence["Supervised"]) -> None:
+    def _cross_validate(self, takes: list[tuple[TakeFeatures, int]], of_folds: Sequence["Supervised"]) -> None:
         """Keeps the scores that the weights are fitted on, and labels each take without any help from its own fold."""
         scored = [OutOfFold(take, fold, of_folds[fold]._evidence(take), of_folds[fold].seen) for take, fold in takes]
         self.stacker = Stacker.collect(scored, len(self.seen))
@@ -128,22 +132,25 @@ class Supervised:
             found = of_folds[each.fold]._decode(each.evidence, weights(cameras_of(each.take.views), each.fold))
             self.held_out.append(HeldOut(each.take, labels_of(found), labels_of(each.evidence.clock)))
 
-    def probabilities(self, take: Take) -> np.ndarray:
-        """(rows, classes), from whichever views the take has."""
+    def probabilities(self, take: TakeFeatures) -> np.ndarray:
+        """Each class's probability at each row, (rows, classes), from whichever views the take has."""
         return self._decode(self._evidence(take), self.weights(cameras_of(take.views)))
 
     def weights(self, cameras: tuple[Slot, ...]) -> Weights:
+        """The weights of this set of cameras, which are fitted once and then remembered."""
         if cameras not in self._weights:
             self._weights[cameras] = self.stacker.weights(cameras)
         return self._weights[cameras]
 
-    def _evidence(self, take: Take) -> Evidence:
+    def _evidence(self, take: TakeFeatures) -> Evidence:
+        """Scores each view of a take, and its clock."""
         scores = np.zeros((len(take.views), take.length, 2, len(self.seen)), np.float32)
         for own, view in zip(scores, take.views, strict=True):
             own[view.rows] = (self.scorers.get(view.is_ego) or self.scorers[not view.is_ego])(view)
         return Evidence(scores, np.log(self.clock.probabilities(take)))
 
     def _decode(self, evidence: Evidence, weights: Weights) -> np.ndarray:
+        """Joins the evidence, and gives the (rows, classes) posteriors under the steps' order and durations."""
         return self.sequence.posteriors(np.where(self.seen, self.row_weight * weights.logits(evidence), -np.inf))
 
     def state(self) -> tuple[dict[str, Any], Arrays]:

@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-BACKGROUND = -1
+from pipeline_lib.metrics.segments import BACKGROUND
 
 Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class View:
+class ViewFeatures:
+    """One camera's features, and where they lie in its take."""
+
     camera: str
     features: np.ndarray
     """(rows, dim). Anything that `np.asarray` reads will do, so that it can stay on disk until it is needed."""
@@ -31,9 +33,11 @@ class View:
 
 
 @dataclass(frozen=True)
-class Take:
+class TakeFeatures:
+    """The synchronized views of a take, with a step for each row if it is labelled."""
+
     name: str
-    views: tuple[View, ...]
+    views: tuple[ViewFeatures, ...]
     length: int
     """In rows."""
 
@@ -44,11 +48,13 @@ class Take:
 
     @property
     def truth(self) -> np.ndarray:
+        """The labels of a take that must have them."""
         if self.labels is None:
             raise ValueError(f"the take {self.name} has no labels to learn from")
         return self.labels
 
-    def seen_from(self, views: Sequence[View]) -> "Take":
+    def seen_from(self, views: Sequence[ViewFeatures]) -> "TakeFeatures":
+        """The same take with only these views."""
         return replace(self, views=tuple(views))
 
 
@@ -64,15 +70,15 @@ def segments_of(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return labels[starts], np.diff(starts, append=len(labels))
 
 
-def step_lengths(takes: Sequence[Take]) -> np.ndarray:
-    """In rows, of every labelled step."""
+def step_lengths(takes: Sequence[TakeFeatures]) -> np.ndarray:
+    """The duration of every labelled step, in rows."""
     lengths = np.concatenate([rows[labels != BACKGROUND] for labels, rows in (segments_of(t.truth) for t in takes)])
     if not len(lengths):
         raise ValueError("no take has a labelled step to learn from")
     return lengths
 
 
-def assign_folds(takes: Sequence[Take], folds: int, seed: int) -> np.ndarray:
+def assign_folds(takes: Sequence[TakeFeatures], folds: int, seed: int) -> np.ndarray:
     """A fold for each take. Each activity's takes are dealt out in turn, so that the other folds know its steps."""
     shuffled = np.random.default_rng(seed).permutation(len(takes))
     order = sorted(shuffled.tolist(), key=lambda number: takes[number].activity)
@@ -80,6 +86,7 @@ def assign_folds(takes: Sequence[Take], folds: int, seed: int) -> np.ndarray:
 
 
 def nested(prefix: str, arrays: Arrays) -> Arrays:
+    """Puts a prefix before the names of a part's arrays, so that all parts can be saved together."""
     return {f"{prefix}/{name}": np.asarray(array) for name, array in arrays.items()}
 
 

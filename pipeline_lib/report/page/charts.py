@@ -16,6 +16,7 @@ _STREAMS = {"backbone": "backbone", "prism": "invariant stream", "prism_variant"
 
 
 def loss_curves(sources: Sources) -> str | None:
+    """Draws every trained model's loss, and gives the picture's address."""
     folder = sources.data / "curves"
     read = {path: pl.read_csv(path.read_bytes(), infer_schema_length=None) for path in sorted(folder.rglob("*.csv"))}
     curves = {path.relative_to(folder).with_suffix("").as_posix(): c for path, c in read.items() if c["epoch"][0]}
@@ -40,10 +41,12 @@ def loss_curves(sources: Sources) -> str | None:
 
 
 def similarity_maps(sources: Sources) -> str | None:
+    """Draws how each stream's similarity follows that of each caption (PRISM's figure 5)."""
     return _for_each_stream(sources, "similarities", 3.3, _draw_similarities)
 
 
 def trajectories(sources: Sources) -> str | None:
+    """Draws the path of a take's videos in t-SNE (PRISM's figure 4)."""
     return _for_each_stream(sources, "trajectories", 4, _draw_trajectories)
 
 

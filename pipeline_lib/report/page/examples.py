@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from pipeline_lib.datasets.splits import lot
+from pipeline_lib.datasets.splits import stable_hash
 from pipeline_lib.report.page.sources import Sources
 
 _CAPTIONS = 8
@@ -14,21 +14,23 @@ _MOST_CELLS = 1024
 
 
 def _middle(row: dict[str, Any]) -> tuple[str, str, float]:
+    """A clip's take, camera and middle instant."""
     return row["take"], row["camera"], (row["start_seconds"] + row["end_seconds"]) / 2
 
 
-def _by_lot(table: pl.DataFrame, count: int) -> list[dict[str, Any]]:
-    """Never chosen by how well they turned out."""
-    return sorted(table.iter_rows(named=True), key=lambda row: lot(str(_middle(row)), "report"))[:count]
+def _sample(table: pl.DataFrame, count: int) -> list[dict[str, Any]]:
+    """Draws rows by a hash of their place, and never by how well they turned out."""
+    return sorted(table.iter_rows(named=True), key=lambda row: stable_hash(str(_middle(row)), "report"))[:count]
 
 
 def caption_examples(sources: Sources) -> dict[str, Any]:
+    """A few captions with their frames, the model's first, and counts of all."""
     table = sources.table("captions/captions")
     if table.is_empty():
         return {"rows": [], "sources": {}, "written": 0}
     written = table.filter(source="model")
-    rows = _by_lot(written, _CAPTIONS)
-    rows += _by_lot(table.filter(pl.col("source") != "model"), _CAPTIONS - len(rows))
+    rows = _sample(written, _CAPTIONS)
+    rows += _sample(table.filter(pl.col("source") != "model"), _CAPTIONS - len(rows))
     pictures = sources.pictures(list(map(_middle, rows)))
     return {
         "rows": [row | {"picture": picture} for row, picture in zip(rows, pictures, strict=True)],
@@ -39,7 +41,8 @@ def caption_examples(sources: Sources) -> dict[str, Any]:
 
 
 def retrieval_examples(sources: Sources) -> list[dict[str, Any]]:
-    rows = _by_lot(sources.table("predictions/retrieval/prism"), _RETRIEVALS)
+    """A few queries, each with the clip that PRISM found."""
+    rows = _sample(sources.table("predictions/retrieval/prism"), _RETRIEVALS)
     found = [(row["found_take"], row["found_camera"], (row["found_start"] + row["found_end"]) / 2) for row in rows]
     pictures = sources.pictures([*map(_middle, rows), *found])
     for row, (take, _, middle), query, answer in zip(rows, found, pictures, pictures[len(rows) :], strict=False):
@@ -49,6 +52,7 @@ def retrieval_examples(sources: Sources) -> list[dict[str, Any]]:
 
 
 def attribution_examples(sources: Sources) -> list[dict[str, Any]]:
+    """Frames with each patch's strength in a stream."""
     rows = [
         row
         for row in sources.table("evaluation/retrieval/attributions").to_dicts()

@@ -22,7 +22,7 @@ _CONTROLS = (
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _GridSpec:
     title: str
     task: str
     metrics: tuple[str, ...]
@@ -32,25 +32,27 @@ class _Wanted:
 
 _BY_VIEW = ("all", "best", "middle", "worst", "seen", "unseen", "ego", "fused")
 _GRIDS = [
-    _Wanted(
+    _GridSpec(
         "Labelling: F1 at an overlap of 0.5, by view quality",
         "labelling",
         ("f1@0.5",),
         _BY_VIEW,
         "fused is all of a take's cameras together.",
     ),
-    _Wanted("Labelling from all cameras", "labelling", ("accuracy", "edit", "f1@0.1", "f1@0.25"), ("fused",)),
-    _Wanted("Grounding: mean recall, by view quality", "grounding", ("mean_recall",), _BY_VIEW),
-    _Wanted("Steps in whole videos", "detection", ("f1@0.5", "average_precision@0.5", "absent_rejected"), ("all",)),
-    _Wanted("Recognition: top-1, by view quality", "recognition", ("top1",), _BY_VIEW),
-    _Wanted("Ranking rules", "ranking", ("most_pixels", "unoccluded_share", "best_exo", "best_exo_per_take"), ("all",)),
-    _Wanted("Cross-view retrieval: recall@5", "retrieval", ("recall@5",)),
-    _Wanted("What a linear probe reads: top-1", "probes", ("top1",), note="prism is the invariant stream."),
-    _Wanted("Recognition from exo to ego", "cross_view_recognition", ("top1", "top5")),
-    _Wanted("Skill ranking", "skill", ("accuracy",)),
-    _Wanted("Phases over time (AE2's measures)", "phases", ("map@10", "f1", "tau", "progress_r2"), ("all",)),
-    _Wanted("Agreement with action captions (UNSCENE's measures)", "unscene", ("recall@10", "rsa")),
-    _Wanted(
+    _GridSpec("Labelling from all cameras", "labelling", ("accuracy", "edit", "f1@0.1", "f1@0.25"), ("fused",)),
+    _GridSpec("Grounding: mean recall, by view quality", "grounding", ("mean_recall",), _BY_VIEW),
+    _GridSpec("Steps in whole videos", "detection", ("f1@0.5", "average_precision@0.5", "absent_rejected"), ("all",)),
+    _GridSpec("Recognition: top-1, by view quality", "recognition", ("top1",), _BY_VIEW),
+    _GridSpec(
+        "Ranking rules", "ranking", ("most_pixels", "unoccluded_share", "best_exo", "best_exo_per_take"), ("all",)
+    ),
+    _GridSpec("Cross-view retrieval: recall@5", "retrieval", ("recall@5",)),
+    _GridSpec("What a linear probe reads: top-1", "probes", ("top1",), note="prism is the invariant stream."),
+    _GridSpec("Recognition from exo to ego", "cross_view_recognition", ("top1", "top5")),
+    _GridSpec("Skill ranking", "skill", ("accuracy",)),
+    _GridSpec("Phases over time (AE2's measures)", "phases", ("map@10", "f1", "tau", "progress_r2"), ("all",)),
+    _GridSpec("Agreement with action captions (UNSCENE's measures)", "unscene", ("recall@10", "rsa")),
+    _GridSpec(
         "Sub-actions",
         "subactions",
         ("mof", "moc", "miou", "f1", "edit", "mof_per_video"),
@@ -61,23 +63,23 @@ _GRIDS = [
 
 
 def score_grids(rows: Rows) -> list[dict[str, Any]]:
-    """`rows` are the scores and the measures. A task that was not scored gets no table."""
+    """Lays the scores and the measures out as the page's tables. A task that was not scored gets none."""
     grids = []
-    for wanted in _GRIDS:
-        own = [row for row in rows if row["task"] == wanted.task and row["metric"] in wanted.metrics]
+    for spec in _GRIDS:
+        own = [row for row in rows if row["task"] == spec.task and row["metric"] in spec.metrics]
         cells = {(row["model"], row["subset"], row["metric"]): row for row in own}
-        subsets = wanted.subsets or tuple(dict.fromkeys(row["subset"] for row in own))
+        subsets = spec.subsets or tuple(dict.fromkeys(row["subset"] for row in own))
         present = {(row["subset"], row["metric"]) for row in own}
-        columns = [(s, metric) for s in subsets for metric in wanted.metrics if (s, metric) in present][:_MOST_COLUMNS]
+        columns = [(s, metric) for s in subsets for metric in spec.metrics if (s, metric) in present][:_MOST_COLUMNS]
         models = sorted(dict.fromkeys(row["model"] for row in own), key=lambda model: model not in _CONTROLS)
-        galleries = [row for row in rows if (row["task"], row["metric"]) == (wanted.task, "gallery")]
+        galleries = [row for row in rows if (row["task"], row["metric"]) == (spec.task, "gallery")]
         sizes = [f"The {row['subset']} gallery has {row['value']:.0f} clips." for row in galleries]
         if columns:
             grids.append(
                 {
-                    "title": wanted.title,
-                    "note": " ".join([wanted.note, *sizes]),
-                    "columns": [_heading(*column, len(subsets), len(wanted.metrics)) for column in columns],
+                    "title": spec.title,
+                    "note": " ".join([spec.note, *sizes]),
+                    "columns": [_heading(*column, len(subsets), len(spec.metrics)) for column in columns],
                     "rows": [
                         {
                             "model": m,

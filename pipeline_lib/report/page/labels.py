@@ -11,7 +11,7 @@ from pipeline_lib.methods.labelling.supervised import HeldOut
 from pipeline_lib.report.summary import Rows, interval_of
 from pipeline_lib.runtime.errors import Problem
 from pipeline_lib.tasks.labelling.model import Labeller
-from pipeline_lib.tasks.labelling.spans import Labelled, spans_of
+from pipeline_lib.tasks.labelling.spans import LabelledTake, spans_of
 
 _HERE = Path(__file__).parent
 _MOST_TAKES = 200
@@ -33,12 +33,17 @@ def describe_scores(scores: Rows, takes: int) -> list[str]:
 
 
 def render_labels(
-    model: Labeller, found: Sequence[Labelled], held_out: Sequence[HeldOut], said: list[str], problems: list[Problem]
+    model: Labeller,
+    found: Sequence[LabelledTake],
+    held_out: Sequence[HeldOut],
+    said: list[str],
+    problems: list[Problem],
 ) -> str:
-    """`found` is in the order in which it is shown."""
+    """Gives the page's HTML. `found` is in the order in which it is shown."""
     checked = []
     for each in held_out:
-        seconds, sure = each.take.length / model.rows_per_second, np.ones(each.take.length)
+        seconds = each.take.length / model.rows_per_second
+        sure = np.ones(each.take.length)
         true, guessed = (spans_of(labels, sure, model, seconds) for labels in (each.take.truth, each.model))
         accuracy = np.mean(each.model == each.take.truth)
         checked.append(

@@ -10,11 +10,11 @@ import polars as pl
 from PIL import Image
 
 from pipeline_lib.datasets.catalog import Catalog, View
-from pipeline_lib.language.clip_stills import fetch_stills
+from pipeline_lib.language.clip_frames import fetch_frames
 from pipeline_lib.runtime.errors import Problem
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.storage.store import Store
-from pipeline_lib.video.stills import StillsOrder, order_of, read_stills
+from pipeline_lib.video.frame_cache import FrameRequest, read_frames, request_frames
 
 MOST_PICTURE_BYTES = 6500
 
@@ -26,6 +26,7 @@ Moment = tuple[str, str, float]
 
 
 def data_address(content: bytes, kind: str) -> str:
+    """A `data:` address that holds a picture."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
@@ -44,35 +45,35 @@ class Sources:
     problems: list[Problem] = field(default_factory=list)
 
     def table(self, name: str, **equal: str) -> pl.DataFrame:
-        """Empty, and with no columns, where no stage wrote it."""
+        """Reads a table under `data/`, filtered by these columns. It is empty where no stage wrote it."""
         if not (path := self.data / f"{name}.parquet").is_file():
             return pl.DataFrame()
         table = pl.scan_parquet(path, glob=False)
         return (table.filter(**equal) if equal else table).collect()
 
     def pictures(self, moments: Sequence[Moment]) -> list[str | None]:
-        """As addresses that hold the picture; None where that view has no video then. Each video is read once."""
+        """The frame at each moment as a `data:` address, or None where that view has no video then."""
         views = {(view.take, view.camera): view for view in self.catalog.views if not view.rows_per_second}
         wanted: dict[tuple[str, str], set[float]] = {}
         for take, camera, instant in moments:
             if (view := views.get((take, camera))) and -0.5 <= instant - view.offset_seconds <= view.seconds + 0.5:
                 wanted.setdefault((take, camera), set()).add(instant)
-        orders = {key: self._order(views[key], sorted(instants)) for key, instants in wanted.items()}
-        self.problems += fetch_stills(self.root, [(views[key], order) for key, order in orders.items()], self.machine)
+        orders = {key: self._frame_request(views[key], sorted(instants)) for key, instants in wanted.items()}
+        self.problems += fetch_frames(self.root, [(views[key], order) for key, order in orders.items()], self.machine)
         found = {
             (*key, instant): data_address(_small(picture), "jpeg")
             for key, order in orders.items()
             if order.path.exists()
-            for instant, picture in zip(sorted(wanted[key]), read_stills(order.path), strict=True)
+            for instant, picture in zip(sorted(wanted[key]), read_frames(order.path), strict=True)
         }
         return [found.get(moment) for moment in moments]
 
-    def _order(self, view: View, instants: list[float]) -> StillsOrder:
-        return order_of(self.store, view.path, view.digest, [at - view.offset_seconds for at in instants], _SIDE)
+    def _frame_request(self, view: View, instants: list[float]) -> FrameRequest:
+        return request_frames(self.store, view.path, view.digest, [at - view.offset_seconds for at in instants], _SIDE)
 
 
 def _small(jpeg: bytes) -> bytes:
-    """The page's size is bounded by the number of its pictures times this limit."""
+    """Shrinks a picture to a limit, so that the page's size is bounded by the number of its pictures."""
     image = Image.open(io.BytesIO(jpeg))
     while True:
         image.save(file := io.BytesIO(), "JPEG", quality=70, optimize=True)

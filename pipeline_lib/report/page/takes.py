@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from pipeline_lib.datasets.catalog import Catalog, Take
-from pipeline_lib.datasets.splits import lot
+from pipeline_lib.datasets.splits import stable_hash
 from pipeline_lib.geometry.poses import unit
 from pipeline_lib.geometry.scene import Scene
-from pipeline_lib.ranking.paper import hand_centre
+from pipeline_lib.methods.view_ranking import hand_centre
 from pipeline_lib.report.page.sources import Sources, shortened
-from pipeline_lib.video.clock import row_count
+from pipeline_lib.storage.row_time import row_count
 
 MOST_TAKES, MOST_VIEWS, MOST_INSTANTS = 4, 6, 100
 
@@ -20,27 +20,28 @@ _MOST_SPANS = 150  # in a lane
 
 
 def chosen_takes(catalog: Catalog) -> list[Take]:
-    """Reported takes first, since only they have predictions, and as many activities as there is room for."""
-    by_lot = sorted(catalog.takes, key=lambda take: lot(take.take, "report"))
+    """The takes to show: reported ones first, since only they have predictions, and of as many activities as fit."""
+    shuffled = sorted(catalog.takes, key=lambda take: stable_hash(take.take, "report"))
     turns: dict[tuple[bool, str | None], itertools.count[int]] = {}
-    places = {t.take: next(turns.setdefault((t.split == "train", t.activity), itertools.count())) for t in by_lot}
-    return sorted(by_lot, key=lambda take: (take.split == "train", places[take.take]))[:MOST_TAKES]
+    places = {t.take: next(turns.setdefault((t.split == "train", t.activity), itertools.count())) for t in shuffled}
+    return sorted(shuffled, key=lambda take: (take.split == "train", places[take.take]))[:MOST_TAKES]
 
 
 def take_data(sources: Sources, take: Take, scene: Scene, hand_distance: float) -> dict[str, Any]:
-    views, total = [view for view in sources.catalog.views if view.take == take.take], row_count(take.seconds)
+    """All that the viewer shows of one take: frames, ranks, the rig from above, and steps."""
+    views = [view for view in sources.catalog.views if view.take == take.take]
+    total = row_count(take.seconds)
     stride = -(-total // MOST_INSTANTS)
-    seconds, shown = list(range(0, total, stride)), views[:MOST_VIEWS]
+    seconds = list(range(0, total, stride))
+    shown = views[:MOST_VIEWS]
     pictures = iter(sources.pictures([(take.take, view.camera, s + 0.5) for view in shown for s in seconds]))
     rankings = sources.table("rankings/training", take=take.take).filter(pl.col("second").is_in(seconds))
     ranked = {(row["camera"], row["second"]): row for row in rankings.iter_rows(named=True)}
     focus = scene.focus if scene.ego is None else hand_centre(scene.ego, hand_distance)
     cameras = []
     for view in shown:
-        poses, rows = (
-            scene.ego if view.is_ego else scene.exo.get(view.camera),
-            [ranked.get((view.camera, s)) for s in seconds],
-        )
+        poses = scene.ego if view.is_ego else scene.exo.get(view.camera)
+        rows = [ranked.get((view.camera, s)) for s in seconds]
         cameras.append(
             {
                 "name": shortened(view.camera),
@@ -66,6 +67,7 @@ def take_data(sources: Sources, take: Take, scene: Scene, hand_distance: float) 
 
 
 def _reason(row: dict[str, Any] | None) -> str:
+    """Says in a few words why a view has its rank."""
     if row is None:
         return "not ranked at this second"
     if row["is_ego"]:
@@ -84,6 +86,7 @@ def _from_above(vectors: np.ndarray, scene: Scene, seconds: list[int]) -> list[l
 
 
 def _lanes(sources: Sources, take: str, cameras: list[str]) -> list[dict[str, Any]]:
+    """A take's true steps and each model's, as the viewer's timelines."""
     lanes = {"True steps": [(s.start_seconds, s.end_seconds, s.label) for s in sources.catalog.steps if s.take == take]}
     for row in sources.table("evaluation/grounding/detection/dense", take=take).iter_rows(named=True):
         if row["camera"] in cameras:

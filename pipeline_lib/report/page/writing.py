@@ -33,7 +33,9 @@ def render_page(
     *,
     is_simulated: bool,
 ) -> str:
-    catalog, takes = sources.catalog, chosen_takes(sources.catalog)
+    """Gives the report's HTML."""
+    catalog = sources.catalog
+    takes = chosen_takes(sources.catalog)
     scenes = load_scenes(sources.root, replace(catalog, takes=takes), poses, sources.machine, sources.store).by_take
     content = {
         "takes": [take_data(sources, take, scenes.get(take.take, Scene()), hand_distance) for take in takes],
@@ -65,6 +67,7 @@ def render_page(
 
 
 def _holdings(sources: Sources) -> dict[str, Any]:
+    """Counts the data set's takes, views and steps for the page."""
     catalog = sources.catalog
     splits = Counter(take.split for take in catalog.takes)
     counts = Counter((take.activity or "not named", take.split) for take in catalog.takes)

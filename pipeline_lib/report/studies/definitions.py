@@ -26,6 +26,8 @@ class Arm:
 
 @dataclass(frozen=True)
 class Study:
+    """A table that compares arms."""
+
     title: str
     arms: tuple[Arm, ...]
     comparisons: tuple[tuple[str, str], ...]
@@ -37,4 +39,5 @@ class Study:
 
 
 def against(baseline: Arm, *arms: Arm) -> tuple[tuple[str, str], ...]:
+    """Pairs each arm with a baseline, as a study's comparisons."""
     return tuple((arm.label, baseline.label) for arm in arms)

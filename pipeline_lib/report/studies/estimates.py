@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pipeline_lib.evaluation.intervals import Estimate, balanced, over_takes
 from pipeline_lib.evaluation.scores import QUALITIES, subsets_of
-from pipeline_lib.metrics.classes import recognition_metrics
+from pipeline_lib.metrics.similarities import recognition_metrics
 from pipeline_lib.metrics.spans import grounding_metrics
 from pipeline_lib.report.studies.definitions import Run, Study
 from pipeline_lib.runtime.errors import InputError
@@ -22,6 +22,8 @@ Fetch = Callable[[Run, str], list[pa.Table]]
 
 @dataclass(frozen=True)
 class Cell:
+    """One number of a study's table."""
+
     row: str
     is_difference: bool
     subset: str
@@ -31,6 +33,7 @@ class Cell:
 
 
 def estimate_study(study: Study, fetch: Fetch, resamples: int, *, strict_iou: bool) -> list[Cell]:
+    """Estimates every arm and every paired difference, for each metric and subset."""
     tables = {arm.label: fetch(arm.run, f"{study.folder}/{arm.model}.parquet") for arm in study.arms}
     items = tables[study.arms[0].label][0]
     key = [name for name in _ITEM_KEY if name in items.column_names]
@@ -44,7 +47,9 @@ def estimate_study(study: Study, fetch: Fetch, resamples: int, *, strict_iou: bo
     for first, second in study.comparisons:
         pair = values[first, False], values[second, False]
         values[f"{first} \N{MINUS SIGN} {second}", True] = {name: pair[0][name] - pair[1][name] for name in pair[0]}
-    takes, subsets, weights = items["take"].to_numpy(), _subsets(study, items), _weights(items)
+    takes = items["take"].to_numpy()
+    subsets = _subsets(study, items)
+    weights = _weights(items)
     return [
         Cell(
             row,
@@ -62,6 +67,7 @@ def estimate_study(study: Study, fetch: Fetch, resamples: int, *, strict_iou: bo
 
 
 def _metrics(items: pa.Table, strict_iou: bool) -> dict[str, np.ndarray]:
+    """Each item's value of each metric that its table allows."""
     if "iou" in items.column_names:
         return grounding_metrics(items["iou"].to_numpy(), strict=strict_iou)
     if own := [name for name in _OWN_COLUMNS if name in items.column_names]:
@@ -72,13 +78,14 @@ def _metrics(items: pa.Table, strict_iou: bool) -> dict[str, np.ndarray]:
 
 
 def _weights(items: pa.Table) -> np.ndarray:
-    """Frames count alike in MoF, and the two directions in retrieval."""
+    """Each item's weight: frames count alike in MoF, and the two directions in retrieval."""
     if "direction" in items.column_names:
         return balanced(items["direction"].to_numpy())
     return items["frames"].to_numpy().astype(float) if "frames" in items.column_names else np.ones(len(items))
 
 
 def _subsets(study: Study, items: pa.Table) -> dict[str, np.ndarray]:
+    """A mask of the items for each column of a study's table."""
     subsets = subsets_of(items)
 
     def each(column: str) -> dict[str, np.ndarray]:

@@ -13,9 +13,11 @@ _STEPS_AT_EACH_END = 20
 
 
 def draw_tsne(sample: pa.Table, path: Path) -> None:
+    """Draws one window's learned and frozen features in t-SNE."""
     from sklearn.manifold import TSNE
 
-    vectors, roles = np.array(sample["vector"].to_pylist()), sample["role"].to_numpy()
+    vectors = np.array(sample["vector"].to_pylist())
+    roles = sample["role"].to_numpy()
     points = TSNE(perplexity=min(30, (len(vectors) - 1) / 3), metric="cosine", random_state=0).fit_transform(vectors)
     figure = Figure(figsize=(6, 4.5), layout="constrained")
     axes = figure.subplots()
@@ -30,6 +32,7 @@ def draw_tsne(sample: pa.Table, path: Path) -> None:
 
 
 def draw_gains(cells: list[Cell], path: Path) -> None:
+    """Draws the gain in mean IoU for each step name."""
     gains = [cell for cell in cells if cell.is_difference and cell.metric == "mean_iou"]
     gains.sort(key=lambda cell: cell.estimate.value)
     del gains[_STEPS_AT_EACH_END:-_STEPS_AT_EACH_END]

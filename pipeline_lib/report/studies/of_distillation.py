@@ -4,11 +4,13 @@ from pipeline_lib.report.studies.definitions import Arm, Run, Study, against
 
 
 def _distilled(label: str, name: str, **changes: str) -> Arm:
+    """The distilled model with these parameters changed. `__` in a name stands for a dot."""
     dotted = {key.replace("__", "."): value for key, value in changes.items()}
     return Arm(label, Run(name, ("grounding.distilled",), dotted), "distilled")
 
 
 def _ablated(label: str, name: str, *off: str) -> Arm:
+    """The distilled model with these parts of the curriculum switched off."""
     return _distilled(label, name, **{f"curriculum__{switch}": "false" for switch in off})
 
 

@@ -36,7 +36,7 @@ def as_latex(cells: list[Cell], metrics: list[str], caption: str, *, subsets_as_
 
 
 def as_csv(cells: list[Cell]) -> str:
-    """Every metric, one cell a line."""
+    """Formats every metric's cells as CSV, one to a line."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["row", "subset", "metric", "value", "low", "high", "count"])
@@ -48,6 +48,7 @@ def as_csv(cells: list[Cell]) -> str:
 
 
 def _grid(cells: list[Cell], metric: str, subsets_as_rows: bool) -> list[list[str]]:
+    """Lays one metric's cells out as a header and rows."""
     rows: dict[str, dict[str, str]] = {}
     for cell in cells:
         if cell.metric == metric:
@@ -57,6 +58,7 @@ def _grid(cells: list[Cell], metric: str, subsets_as_rows: bool) -> list[list[st
 
 
 def _shown(cell: Cell) -> str:
+    """Formats a value with its interval."""
     style = "+.3f" if cell.is_difference else ".3f"
     value, low, high = (
         None if n is None else re.sub(r"\b0\.", ".", format(n, style)) for n in vars(cell.estimate).values()

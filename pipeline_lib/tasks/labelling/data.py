@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_lib.datasets.catalog import Catalog
-from pipeline_lib.methods.labelling.takes import Take, View
+from pipeline_lib.methods.labelling.takes import TakeFeatures, ViewFeatures
 from pipeline_lib.storage.shards import open_shard
 from pipeline_lib.training.corpus import Corpus, load_corpus
 
@@ -27,16 +27,20 @@ class _OnDisk:
         return np.array(open_shard(self.path)[-len(self) :], dtype)
 
 
-def load_takes(shards: Path, catalog: Catalog, names: Iterable[str]) -> tuple[list[Take], list[str]]:
+def load_takes(shards: Path, catalog: Catalog, names: Iterable[str]) -> tuple[list[TakeFeatures], list[str]]:
     """Those of the named takes that have features, and the step names that their labels count in."""
     wanted = set(names) & set(load_corpus(shards, [take.take for take in catalog.takes]).takes)
     corpus = load_corpus(shards, wanted, [step for step in catalog.steps if step.take in wanted])
     return takes_of(corpus, catalog), corpus.labels
 
 
-def takes_of(corpus: Corpus, catalog: Catalog) -> list[Take]:
-    """In the corpus's order, with its positions in `labels`. A view that ends before its take starts is not listed."""
-    activities, paths = {take.take: take.activity or "" for take in catalog.takes}, iter(corpus.shards)
+def takes_of(corpus: Corpus, catalog: Catalog) -> list[TakeFeatures]:
+    """Turns a corpus into the methods' takes.
+
+    In the corpus's order, with its positions in `labels`. A view that ends before its take starts is not listed.
+    """
+    activities = {take.take: take.activity or "" for take in catalog.takes}
+    paths = iter(corpus.shards)
     dim = open_shard(corpus.shards[0]).shape[1] if corpus.shards else 0
     takes = []
     for take, name in enumerate(corpus.takes):
@@ -45,8 +49,8 @@ def takes_of(corpus: Corpus, catalog: Catalog) -> list[Take]:
             first, stop = corpus.covered[take, view].tolist()
             features: Any = _OnDisk(next(paths), (stop - first, dim))
             if stop > first:
-                views.append(View(camera, features, first, bool(corpus.is_ego[take, view])))
+                views.append(ViewFeatures(camera, features, first, bool(corpus.is_ego[take, view])))
         labels = corpus.row_labels(take)
         is_labelled = (corpus.step_label[take] >= 0).any()
-        takes.append(Take(name, tuple(views), len(labels), labels if is_labelled else None, activities[name]))
+        takes.append(TakeFeatures(name, tuple(views), len(labels), labels if is_labelled else None, activities[name]))
     return takes

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipeline_lib.features.settings import motion_dim
-from pipeline_lib.methods.labelling import BACKGROUND, Clock, Linear, Supervised, Take
+from pipeline_lib.methods.labelling import BACKGROUND, Clock, Linear, Supervised, TakeFeatures
 from pipeline_lib.runtime.devices import choose_device
 from pipeline_lib.runtime.progress import progress
 from pipeline_lib.tasks.labelling.settings import LabellingSettings
@@ -23,6 +23,8 @@ _LEAST_BACKGROUND = 0.02  # of the rows; less is only the rounding of times
 
 @dataclass(frozen=True)
 class Labeller:
+    """A trained labelling method, with the names of its steps."""
+
     name: str
     method: Method
     steps: list[str]
@@ -52,14 +54,14 @@ class Labeller:
 
 def train_labeller(
     name: str,
-    takes: Sequence[Take],
+    takes: Sequence[TakeFeatures],
     steps: list[str],
     recipe: dict[str, Any],
     settings: LabellingSettings,
     seed: int,
     device: str,
 ) -> Labeller:
-    """From those of `takes` that have labels. `recipe` says how their features were made."""
+    """Trains the named model on those of `takes` that have labels. `recipe` says how their features were made."""
     takes = [take for take in takes if take.labels is not None and take.views]
     if not takes:
         raise NotTrainable("no training take has labelled steps", "Add steps.csv, or keystep annotations.")

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from pipeline_lib.datasets.catalog import Catalog
-from pipeline_lib.methods.labelling import Take, labels_of
+from pipeline_lib.methods.labelling import TakeFeatures, labels_of
 from pipeline_lib.metrics.segments import runs_of
 from pipeline_lib.runtime.progress import progress
 from pipeline_lib.tasks.labelling.model import Labeller
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledTake:
+    """The steps that a model gave a take."""
+
     take: str
     activity: str
     seconds: float
@@ -25,21 +27,26 @@ class Labelled:
     """The mean, over the take, of the probability of what each row was given."""
 
 
-def label_takes(model: Labeller, takes: Sequence[Take], catalog: Catalog) -> list[Labelled]:
-    seconds, found = {take.take: take.seconds for take in catalog.takes}, []
+def label_takes(model: Labeller, takes: Sequence[TakeFeatures], catalog: Catalog) -> list[LabelledTake]:
+    """Gives each take its steps, from all of its cameras."""
+    seconds = {take.take: take.seconds for take in catalog.takes}
+    found = []
     with progress("Labelling takes", len(takes)) as advance:
         for take in takes:
             probabilities = model.method.probabilities(take)
             sureness = probabilities.max(axis=1)
             spans = spans_of(labels_of(probabilities), sureness, model, seconds[take.name])
             own = [{"take": take.name} | span for span in spans]
-            found.append(Labelled(take.name, take.activity, seconds[take.name], own, float(sureness.mean())))
+            found.append(LabelledTake(take.name, take.activity, seconds[take.name], own, float(sureness.mean())))
             advance(1)
     return found
 
 
 def spans_of(labels: np.ndarray, sureness: np.ndarray, model: Labeller, seconds: float) -> list[dict[str, Any]]:
-    """From a step and its probability for each row. The last row lasts until the take ends."""
+    """Joins rows, each with a step and its probability, into spans in seconds.
+
+    The last row lasts until the take ends.
+    """
     edges = np.append(np.arange(len(labels)) / model.rows_per_second, seconds).clip(max=seconds).round(3).tolist()
     runs = runs_of(labels, with_background=False)
     return [
@@ -54,8 +61,11 @@ def spans_of(labels: np.ndarray, sureness: np.ndarray, model: Labeller, seconds:
     ]
 
 
-def worth_labelling(found: Sequence[Labelled], known_activities: set[str]) -> list[Labelled]:
-    """First one take of each activity that has no labels yet, and then the rest, from the least sure."""
+def worth_labelling(found: Sequence[LabelledTake], known_activities: set[str]) -> list[LabelledTake]:
+    """Orders takes for labelling.
+
+    One of each activity that has no labels yet, and then the rest from the least sure.
+    """
     by_doubt = sorted(found, key=lambda each: each.confidence)
     firsts = {each.activity: each.take for each in reversed(by_doubt) if each.activity not in known_activities}
     return sorted(by_doubt, key=lambda each: firsts.get(each.activity) != each.take)

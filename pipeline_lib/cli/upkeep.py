@@ -1,0 +1,59 @@
+"""`crossview download` and `crossview store`: fetching a workspace's pretrained models, and pruning its store."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import polars as pl
+
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.features.settings import FeatureSettings
+from pipeline_lib.language.settings import CaptionSettings, TextSettings
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.hub import locate_model
+from pipeline_lib.runtime.progress import counted, log, sized
+from pipeline_lib.storage import upkeep
+from pipeline_lib.storage.store import Store
+from pipeline_lib.tasks.prism.settings import PrismSettings
+from pipeline_lib.tasks.recognition.settings import RecognitionSettings
+
+_COLUMNS = {"kind": pl.String, "items": pl.Int64, "megabytes": pl.Float64, "stale_megabytes": pl.Float64}
+
+
+def download_models(params: Path) -> None:
+    defaults = Defaults(params)
+    caption = defaults.section("caption", CaptionSettings)
+    composer = defaults.section("prism", PrismSettings).composer
+    names = [
+        defaults.section("features", FeatureSettings).backbone,
+        defaults.section("text", TextSettings).encoder,
+        defaults.section("recognition", RecognitionSettings).timesformer,
+        None if caption.endpoint or caption.max_model_clips == 0 else caption.model,
+        None if composer.endpoint else composer.model,
+    ]
+    for name in dict.fromkeys(filter(None, names)):
+        print(f"{name}: {locate_model(name, params.parent).folder}")
+
+
+def prune_store(params: Path, days: float, kinds: list[str], *, prune: bool) -> pl.DataFrame:
+    """Lists what the store holds, by kind, after removing what is stale if `prune` is set."""
+    store = Store(params.parent / Path(Defaults(params).machine().store).expanduser())
+    by_kind = defaultdict(list)
+    items = list(upkeep.list_items(store))
+    if unknown := set(kinds) - (held := {item.kind for item in items}):
+        raise InputError(
+            "--kind", f"the store has no {unknown.pop()}", f"It has: {', '.join(sorted(held)) or 'nothing'}."
+        )
+    stale = {item for item in items if upkeep.is_stale(item, days, kinds)}
+    if prune:
+        for item in stale:
+            upkeep.remove(item)
+        log.info("Removed %s, %s.", counted(len(stale), "item"), sized(sum(item.size_bytes for item in stale)))
+        items = [item for item in items if item not in stale]
+    for item in items:
+        by_kind[item.kind].append(item)
+    log.info("%s holds %s.", store.root.resolve(), sized(sum(item.size_bytes for item in items)))
+    rows = [
+        (kind, len(own), *(round(sum(item.size_bytes for item in some) / 1e6, 1) for some in (own, stale & set(own))))
+        for kind, own in sorted(by_kind.items())
+    ]
+    return pl.DataFrame(rows, _COLUMNS, orient="row")

@@ -1,0 +1,5 @@
+"""The data layouts that crossview reads. A data set has the first that matches, and any folder matches the last."""
+
+from pipeline_lib.datasets import egoexo4d, folder
+
+LAYOUTS = (egoexo4d.LAYOUT, folder.LAYOUT)

@@ -1,1 +1,0 @@
-"""Curriculum distillation across views, and the tasks that it trains."""

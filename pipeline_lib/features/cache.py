@@ -1,0 +1,71 @@
+"""Where the store keeps each view's features and patch tokens, under one set of settings."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pipeline_lib.datasets.catalog import View
+from pipeline_lib.features.backbones.libraries import library_of
+from pipeline_lib.features.settings import IMPLIED, FeatureSettings, PatchSettings
+from pipeline_lib.runtime.hub import ModelFiles
+from pipeline_lib.storage.store import Store, key_of
+from pipeline_lib.storage.versions import decoder_part, version_of
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    """Says where the store keeps a data set's features and patch tokens, under one set of settings."""
+
+    root: Path
+    """Of the data set."""
+
+    store: Store
+    settings: FeatureSettings
+    files: ModelFiles | None
+    """The backbone's; None for ready-made features."""
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """How these features are made, as models and outputs record it."""
+        if self.files is None:
+            rates = {name: getattr(self.settings, name) for name in ("rows_per_second", "frames_per_second")}
+            return {"format_version": 1, "ready_made": True, **rates}
+        return {"format_version": 1, "ready_made": False, "revision": self.files.revision, **asdict(self.settings)}
+
+    @cached_property
+    def gives_patches(self) -> bool:
+        """Whether there is a grid of patch tokens for each frame, which only an image model has."""
+        config = self.files.config("config.json") if self.files else {}
+        return self.files is not None and not (config.get("frames_per_clip") or config.get("num_frames"))
+
+    def key(self, view: View) -> str:
+        """The store's key of a view's features: its content, the settings, and the versions of what makes them."""
+        recipe = {name: value for name, value in self.recipe.items() if (name, value) not in IMPLIED.items()}
+        recipe["backbone"] = None  # the revision says which weights they are
+        if self.files is None:
+            timing = [view.rows_per_second, view.first_row_seconds, view.seconds]
+            return key_of(view.digest, recipe, version_of("ready_made_features", "ready_made"), timing)
+        parts = [decoder_part(self.settings.decoder, view.path), self._backbone_part, "pooling"]
+        parts += ["motion"] * self.settings.motion
+        return key_of(view.digest, recipe, version_of("video_features", *parts), None)
+
+    @cached_property
+    def _backbone_part(self) -> str:
+        """The backbone's library and architecture, as `storage.versions` names them."""
+        assert self.files
+        return "/".join(library_of(self.files))
+
+    def features(self, view: View) -> Path:
+        """The path of a view's features in the store, whether or not they are there yet."""
+        return self.store.path("features", self.key(view), ".npz")
+
+    def patches(self, view: View, settings: PatchSettings) -> Path:
+        """The path of a view's patch tokens in the store."""
+        without_motion = replace(self, settings=replace(self.settings, motion=False)).key(view)
+        key = key_of(without_motion, settings.grid, settings.foreground, version_of("patches", "patches"))
+        return self.store.path("patches", key, ".npz")
+
+    def notes(self, view: View) -> list[str]:
+        """What was wrong with the video, short of making it unusable."""
+        return self.store.get_json("features", self.key(view)) or []

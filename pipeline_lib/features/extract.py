@@ -1,0 +1,220 @@
+"""Filling the feature cache from video or from ready-made files, and writing a data set's features from it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pipeline_lib.datasets.catalog import View
+from pipeline_lib.datasets.feature_files import load_matrix
+from pipeline_lib.features.cache import FeatureCache
+from pipeline_lib.features.settings import FeatureSettings, PatchSettings
+from pipeline_lib.runtime.errors import InputError, Problem
+from pipeline_lib.runtime.hub import locate_model
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.parallel import map_on_devices
+from pipeline_lib.runtime.progress import Advance, counted, log, progress, sized
+from pipeline_lib.runtime.workers import Failed
+from pipeline_lib.storage.files import link_or_copy, write_json
+from pipeline_lib.storage.row_time import row_count
+from pipeline_lib.storage.schemas import SHARDS
+from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, ShardWriter, extent, open_shard, shard_name
+from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.tables import write_table
+from pipeline_lib.video.frame_cache import FrameRequest
+
+if TYPE_CHECKING:
+    from pipeline_lib.features.extractor import Extractor
+
+_COPIES = 3  # the store, the output, and DVC's cache
+_ROWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class CollectionResult:
+    """What went wrong in collecting a data set's features."""
+
+    problems: list[Problem]
+    failed_views: int
+
+
+@dataclass(frozen=True)
+class ExtractionRequest:
+    """A view's features, and what else its one pass should leave in the store."""
+
+    view: View
+    patches: PatchSettings | None = None
+    frame_requests: Sequence[FrameRequest] = ()
+
+
+def open_cache(
+    root: Path, views: list[View], settings: FeatureSettings, store: Store, models_base: Path
+) -> FeatureCache:
+    """The cache of these views: of ready-made features if they have those, and else of the backbone's."""
+    ready_made = any(view.rows_per_second for view in views)
+    return FeatureCache(root, store, settings, None if ready_made else locate_model(settings.backbone, models_base))
+
+
+def collect_features(
+    cache: FeatureCache,
+    views: list[View],
+    out: Path,
+    machine: MachineSettings,
+    request_of: Callable[[View], ExtractionRequest] = ExtractionRequest,
+) -> CollectionResult:
+    """Writes `out/<take>/<camera>.npz`, their index, and the recipe that made them."""
+    distinct = {cache.key(view): view for view in views}
+    missing = [view for view in distinct.values() if not cache.store.holds(cache.features(view))]
+    log.info("Features: %s to make, %d in the store.", counted(len(missing), "view"), len(distinct) - len(missing))
+    failures = extract(cache, list(map(request_of, missing)), machine)
+    shapes = {key: open_shard(cache.features(view)).shape for key, view in distinct.items() if key not in failures}
+    dims = Counter(dim for _, dim in shapes.values())
+    usual_dim = max(dims, key=dims.__getitem__, default=0)
+
+    rows, problems = [], []
+
+    def report(view: View, problem: str, remedy: str) -> None:
+        problems.append(Problem(take=view.take, camera=view.camera, path=view.path, problem=problem, remedy=remedy))
+
+    for view in views:
+        if (key := cache.key(view)) in failures:
+            report(view, failures[key].cause, failures[key].remedy)
+            continue
+        (length, dim) = shapes[key]
+        notes = cache.notes(view)
+        if dim != usual_dim:
+            problem = f"its rows have {dim} values, and most files' have {usual_dim}"
+            report(view, problem, "Use one kind of feature, saved as (rows, dim) and not transposed.")
+            continue
+        for note in notes:
+            report(view, note, "Check that the file is whole.")
+        if cache.files and cache.settings.pooling == "foreground" and length == 1:
+            problem = "it has one row, and so no background to differ from: its foreground features say little"
+            report(view, problem, "For such short videos, choose another features.pooling.")
+        name = shard_name(view.take, view.camera)
+        link_or_copy(cache.features(view), out / name, link=machine.link_outputs)
+        rows.append(
+            vars(view)
+            | extent(length, cache.settings.rows_per_second)
+            | {"path": name, "dim": dim, "key": key, "notes": notes}
+        )
+    write_table(out / INDEX_NAME, rows, SHARDS)
+    write_json(out / RECIPE_NAME, cache.recipe | {"dim": usual_dim})
+    return CollectionResult(problems, len(views) - len(rows))
+
+
+def extract(cache: FeatureCache, requests: Sequence[ExtractionRequest], machine: MachineSettings) -> dict[str, Failed]:
+    """Makes these views' shards, and stores each as soon as it is whole. Returns the failures, by the view's key."""
+    if not requests:
+        return {}
+    with progress("Extracting features", sum(each.view.seconds for each in requests)) as advance:
+        if cache.files is None:
+            return dict(_resample(cache, requests, advance))
+        # The longest first, so that no decoder is left alone with one at the end.
+        longest_first = sorted(requests, key=lambda each: -each.view.seconds)
+        return dict(
+            map_on_devices(_Extraction(replace(cache, root=cache.root.absolute())), longest_first, machine, advance)
+        )
+
+
+@dataclass
+class _Extraction:
+    """The task that each device runs. It loads the backbone on first use."""
+
+    cache: FeatureCache
+    extractor: "Extractor | None" = None
+
+    def __call__(
+        self, items: Sequence[ExtractionRequest], machine: MachineSettings, advance: Advance
+    ) -> list[tuple[str, Failed]]:
+        from pipeline_lib.features.extractor import Extractor, VideoJob
+
+        cache = self.cache
+        failures = []
+        assert cache.files
+        requests = [each for each in items if not all(path.exists() for path in self._paths(each))]
+        if self.extractor is None:
+            self.extractor = Extractor(cache.files, cache.settings, machine)
+            _check_disk(cache, requests, self.extractor)
+        orders = [VideoJob(cache.root / each.view.path, each.patches, each.frame_requests) for each in requests]
+        for index, outcome in self.extractor.extract(orders, advance):
+            key = cache.key(requests[index].view)
+            if isinstance(outcome, Failed):
+                failures.append((key, outcome))
+                continue
+            if outcome.notes:
+                cache.store.put_json("features", key, outcome.notes)
+            shards = zip(self._paths(requests[index]), [outcome.shard, outcome.patches], strict=False)
+            for path, shard in reversed(list(shards)):  # the features come last: they say that the pass is done
+                _keep(cache, path, shard)
+        return failures
+
+    def _paths(self, requests: ExtractionRequest) -> list[Path]:
+        """The files that a request leaves in the store."""
+        patches = [self.cache.patches(requests.view, requests.patches)] if requests.patches else []
+        return [self.cache.features(requests.view), *patches]
+
+
+def _resample(cache: FeatureCache, requests: Sequence[ExtractionRequest], advance: Advance) -> list[tuple[str, Failed]]:
+    """Stores ready-made features at the pipeline's rate, and returns the failures."""
+    failures = []
+    for view in (each.view for each in requests):
+        try:
+            _keep(cache, cache.features(view), resample(cache.root / view.path, view, cache.settings))
+        except InputError as error:
+            failures.append((cache.key(view), Failed(error.cause, error.remedy)))
+        except ValueError as error:
+            failures.append((cache.key(view), Failed(str(error), "Extract it again, or scale the values down.")))
+        advance(view.seconds)
+    return failures
+
+
+def _keep(cache: FeatureCache, path: Path, shard: ShardWriter) -> None:
+    """Adds a finished shard to the store."""
+    with cache.store.adding(path) as partial:
+        shard.save(partial)
+
+
+def _check_disk(cache: FeatureCache, requests: Sequence[ExtractionRequest], extractor: "Extractor") -> None:
+    """Refuses to start if the features and patch tokens would not fit on the disk."""
+    seconds = sum(each.view.seconds for each in requests)
+    free = cache.store.free_bytes()
+    features = seconds * cache.settings.rows_per_second * extractor.dim * 2
+    patches = sum(
+        each.view.seconds * each.patches.cells * (1 + each.patches.foreground) for each in requests if each.patches
+    ) * (cache.settings.sampled_per_second * extractor.patch_channels * 2)
+    if features * _COPIES + patches > free / 100:
+        log.info(
+            "Features need %s of disk (store, data/, DVC's cache), and patch tokens %s; %s is free.",
+            *map(sized, (features * _COPIES, patches, free)),
+        )
+    if features + patches > free:
+        cause = f"features and patch tokens need {sized(features + patches)} here, and {sized(free)} is free"
+        remedy = "Free some space, point machine.store at a larger disk, or choose a coarser prism.patches.grid."
+        raise InputError(cache.store.root, cause, remedy)
+
+
+def resample(path: Path, view: View, settings: FeatureSettings) -> ShardWriter:
+    """Resamples a file of ready-made features by its timestamps.
+
+    A row is the mean, over its instants, of the line between the two nearest rows.
+    """
+    assert view.rows_per_second and view.first_row_seconds is not None
+    matrix = load_matrix(path)
+    shard = ShardWriter()
+    times = view.first_row_seconds + np.arange(len(matrix)) / view.rows_per_second
+    # A last window that would pass the end of the video was moved back to end with it.
+    if len(times) > 1 and times[-2] < (moved := view.seconds - view.first_row_seconds) < times[-1]:
+        times[-1] = moved
+    count = row_count(view.seconds, settings.rows_per_second) * settings.frames_per_row
+    instants = (np.arange(count) + 0.5) / settings.sampled_per_second
+    places = np.interp(instants, times, np.arange(len(matrix))).reshape(-1, settings.frames_per_row)
+    for start in range(0, len(places), _ROWS_AT_ONCE):
+        block = places[start : start + _ROWS_AT_ONCE]
+        weight = (block % 1)[..., None]
+        before, after = matrix[np.floor(block).astype(int)], matrix[np.ceil(block).astype(int)]
+        shard.append(((1 - weight) * before + weight * after).mean(axis=1))
+    return shard

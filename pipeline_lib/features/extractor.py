@@ -1,0 +1,226 @@
+"""Running a backbone over many videos: workers decode while the model runs, and batches span videos."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pipeline_lib.features.backbones.loading import FeatureMaps, load_backbone
+from pipeline_lib.features.decoding import DecodeJob, DecodeSummary, decode
+from pipeline_lib.features.pooling import PatchPooler, Pooler
+from pipeline_lib.features.settings import MOTION_DIM, FeatureSettings, PatchSettings
+from pipeline_lib.runtime.devices import Batcher, choose_device, inference_dtype, to_device
+from pipeline_lib.runtime.hub import ModelFiles, loading
+from pipeline_lib.runtime.machine import MachineSettings
+from pipeline_lib.runtime.progress import Advance
+from pipeline_lib.runtime.workers import Done, Failed, run_in_workers
+from pipeline_lib.storage.shards import ShardWriter
+from pipeline_lib.video.frame_cache import FrameRequest
+from pipeline_lib.video.gpu_decoding import gpu_decoders_help
+from pipeline_lib.video.picture import Framing
+
+
+class ClipCutter:
+    """Groups a stream of frames into the model's inputs.
+
+    An image model gets every frame alone. A video model gets, for each row, the frames around it.
+    """
+
+    def __init__(self, frames_per_row: int, clip_frames: int | None) -> None:
+        self._length = clip_frames or 1
+        self._stride = frames_per_row if clip_frames else 1
+        self._frames: dict[int, np.ndarray] = {}
+        self._received = self._cut = 0
+
+    def add(self, frames: np.ndarray) -> list[np.ndarray]:
+        """The clips that these frames complete, each (frames, height, width, 3)."""
+        self._frames.update(enumerate(frames, self._received))
+        self._received += len(frames)
+        return self._clips(ended=False)
+
+    def finish(self) -> list[np.ndarray]:
+        """The clips that reach past the end, which repeat the last frame as the first ones repeat the first."""
+        return self._clips(ended=True)
+
+    def _clips(self, *, ended: bool) -> list[np.ndarray]:
+        clips = []
+        while self._cut * self._stride < self._received:
+            first = self._cut * self._stride + (self._stride - self._length + 1) // 2
+            if first + self._length > self._received and not ended:
+                break
+            indices = np.arange(first, first + self._length).clip(0, self._received - 1)
+            clips.append(np.stack([self._frames[index] for index in indices]))
+            self._cut += 1
+            for index in [index for index in self._frames if index < indices[0]]:
+                del self._frames[index]
+        return clips
+
+
+@dataclass(frozen=True)
+class VideoJob:
+    """All that is wanted from one pass over a video, besides its features."""
+
+    path: Path
+    patches: PatchSettings | None = None
+    frame_requests: Sequence[FrameRequest] = ()
+
+
+@dataclass
+class ExtractedFeatures:
+    """One video's features and patch tokens, ready to save."""
+
+    shard: ShardWriter = field(default_factory=ShardWriter)
+    patches: ShardWriter = field(default_factory=ShardWriter)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _InFlight:
+    """A video whose frames are on their way through the model."""
+
+    cutter: ClipCutter
+    pooler: Pooler
+    patch_pooler: PatchPooler | None
+    result: ExtractedFeatures = field(default_factory=ExtractedFeatures)
+    motion: np.ndarray | None = None
+    ending: Done | Failed | None = None
+    awaited: int = 1
+    """Its clips that are yet to pass the model, plus one until its worker has ended."""
+
+    def keep(self, shard: ShardWriter, rows: np.ndarray | None) -> None:
+        """Appends finished rows to a shard, or marks the video as failed if they cannot be stored."""
+        try:
+            if rows is not None:
+                shard.append(rows)
+        except ValueError as error:
+            self.ending = Failed(str(error), "Choose another layer or pooling, or run on the CPU.")
+
+
+class Extractor:
+    """A loaded backbone, which turns videos into features."""
+
+    def __init__(self, files: ModelFiles, settings: FeatureSettings, machine: MachineSettings) -> None:
+        self._settings, self._machine = settings, machine
+        self._device = choose_device(machine.device)
+        self._dtype = inference_dtype(self._device)
+        self._backbone = backbone = load_backbone(files, settings)
+        backbone.module.to(self._device, self._dtype)
+        self._colour_map = backbone.colour_map.to(self._device)
+        self.framing = Framing(backbone.size, settings.fit, backbone.interpolation, backbone.crop_share)
+        self._batcher = Batcher(max(1, machine.batch_size // (backbone.clip_frames or 1)))
+        self._decoders: list[Callable[[DecodeJob], Iterator[np.ndarray | DecodeSummary]]] = []
+        # One blank input finds a wrong layer or size now, and tells the width of a row.
+        with loading(files, "a backbone with this size, these layers and this pooling"):
+            pooler = Pooler(settings.pooling, 1)
+            blank = self.encode([np.zeros((backbone.clip_frames or 1, *backbone.size[::-1], 3), np.uint8)])
+            rows = pooler.add(blank.maps)
+            rows = pooler.finish() if rows is None else rows
+        assert rows is not None
+        self.dim: int = rows.shape[1] + MOTION_DIM * settings.motion
+        self.patch_channels = sum(layer.shape[1] for layer in blank.patches)
+
+    def extract(
+        self, requests: Sequence[VideoJob], advance: Advance = lambda seconds: None
+    ) -> Iterator[tuple[int, ExtractedFeatures | Failed]]:
+        """Yields each video's position in `requests` and its outcome, as soon as it is complete."""
+        settings = self._settings
+        rate = settings.sampled_per_second
+        jobs = [
+            DecodeJob(
+                video.path,
+                rate,
+                self.framing,
+                settings.decoder,
+                video.frame_requests,
+                settings.rows_per_second,
+                settings.motion,
+            )
+            for video in requests
+        ]
+        videos: dict[int, _InFlight] = {}
+        queue: list[tuple[_InFlight, np.ndarray]] = []
+        unfinished = len(jobs)
+        decoders = self._choose_decoders(requests)
+        events = run_in_workers(decoders, jobs, workers=len(decoders), stall_seconds=self._machine.stall_seconds)
+        with closing(events):
+            for index, item in events:
+                if index not in videos:
+                    videos[index] = self._begin(requests[index])
+                video = videos[index]
+                clips = []
+                if isinstance(item, np.ndarray):
+                    clips = video.cutter.add(item)
+                    advance(len(item) / rate)
+                elif isinstance(item, DecodeSummary):
+                    clips = video.cutter.finish()
+                    video.result.notes, video.motion = item.notes, item.motion
+                else:
+                    video.ending = video.ending or item
+                    unfinished -= 1
+                    video.awaited -= 1
+                video.awaited += len(clips)
+                queue += [(video, clip) for clip in clips]
+                if due := len(queue) - (len(queue) % self._batcher.size if unfinished else 0):
+                    self._run(queue[:due])
+                    del queue[:due]
+                for done in [number for number, each in videos.items() if not each.awaited]:
+                    yield done, _outcome(videos.pop(done))
+
+    @torch.no_grad()
+    def encode(self, clips: Sequence[np.ndarray]) -> FeatureMaps:
+        """Runs the backbone on a batch of clips, each uint8 (frames, height, width, 3)."""
+        pixels = to_device(np.stack(clips), self._device).float()
+        inputs = (pixels @ self._colour_map[:3]).add_(self._colour_map[3]).to(self._dtype)
+        return self._backbone.encode(inputs.permute(0, 1, 4, 2, 3))
+
+    def _choose_decoders(
+        self, requests: Sequence[VideoJob]
+    ) -> list[Callable[[DecodeJob], Iterator[np.ndarray | DecodeSummary]]]:
+        """A decoding function for each worker. All draw from one list of videos, so the faster kind does more."""
+        machine = self._machine
+        gpu = self._device.index or 0
+        if not self._decoders:
+            self._decoders = [decode] * machine.worker_count
+            extra = machine.gpu_decoders if self._device.type == "cuda" and self._settings.decoder == "pyav" else 0
+            worth_trying = extra and len(requests) >= machine.worker_count
+            if worth_trying and gpu_decoders_help(requests[0].path, self.framing, gpu, extra, machine.stall_seconds):
+                self._decoders[:0] = [functools.partial(decode, gpu=gpu)] * extra
+        return self._decoders
+
+    def _begin(self, video: VideoJob) -> _InFlight:
+        """Sets up the pooling of a video whose first frames have arrived."""
+        per_row, clip_frames = self._settings.frames_per_row, self._backbone.clip_frames
+        patch_pooler = PatchPooler(video.patches, self._backbone.size) if video.patches else None
+        pooler = Pooler(self._settings.pooling, 1 if clip_frames else per_row)
+        return _InFlight(ClipCutter(per_row, clip_frames), pooler, patch_pooler)
+
+    def _run(self, queued: list[tuple[_InFlight, np.ndarray]]) -> None:
+        """Encodes the queued clips, and hands each video its own maps."""
+        for batch, encoded in self._batcher.map(lambda batch: self.encode([clip for _, clip in batch]), queued):
+            start = 0
+            for _, members in itertools.groupby(batch, key=lambda member: id(member[0])):
+                video = batch[start][0]
+                own = slice(start, start + len(list(members)))
+                video.keep(video.result.shard, video.pooler.add([layer[own] for layer in encoded.maps]))
+                if video.patch_pooler:
+                    video.keep(video.result.patches, video.patch_pooler.add([layer[own] for layer in encoded.patches]))
+                video.awaited -= own.stop - start
+                start = own.stop
+
+
+def _outcome(video: _InFlight) -> ExtractedFeatures | Failed:
+    """Finishes a video's pooling, and gives its features or its failure."""
+    if not isinstance(video.ending, Failed):
+        video.keep(video.result.shard, video.pooler.finish())
+    if isinstance(video.ending, Failed):
+        video.result.shard.discard()
+        video.result.patches.discard()
+        return video.ending
+    if video.motion is not None:
+        video.result.shard = video.result.shard.beside(video.motion)
+    return video.result

@@ -1,0 +1,146 @@
+"""What the sub-action methods share: their input, the equal split, and decoding frames in one order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from pipeline_lib.metrics.segments import BACKGROUND
+
+if TYPE_CHECKING:
+    import torch
+
+
+_FRAMES_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Track:
+    """One view of a recording."""
+
+    features: np.ndarray
+    """(frames, dim). A row of zeros stands for a frame that is missing."""
+
+    weights: np.ndarray | None = None
+    """(frames,): how far to trust it beside the take's other views."""
+
+    is_ego: bool = False
+    camera: str | None = None
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One video, or the synchronized views of a take."""
+
+    take: str
+    """Recordings of one take never score each other."""
+
+    tracks: tuple[Track, ...]
+
+    def __len__(self) -> int:
+        return len(self.tracks[0].features)
+
+    @property
+    def camera(self) -> str | None:
+        return self.tracks[0].camera if len(self.tracks) == 1 else None
+
+
+class Segmenter(Protocol):
+    """A method's model of one activity."""
+
+    def segment(self, recordings: list[Recording]) -> list[np.ndarray]:
+        """A step from 0 for each frame, or BACKGROUND."""
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that it has learned."""
+
+
+def standardized(features: np.ndarray) -> np.ndarray:
+    """Each value's z-score within its video, as in CTE. Rows of zeros stay out of the statistics, and stay zero."""
+    values = np.array(features, np.float32)
+    if not (present := values.any(axis=1)).any():
+        return values
+    real = values[present]
+    mean = real.mean(axis=0, dtype=np.float64)
+    std = real.std(axis=0, dtype=np.float64)
+    values -= mean.astype(np.float32)
+    values *= (1 / np.where(std > 1e-6 * np.abs(mean), std, np.inf)).astype(np.float32)
+    values[~present] = 0
+    return values
+
+
+def equal_split(frames: int, steps: int) -> np.ndarray:
+    """Labels so many frames with equal, consecutive steps."""
+    return np.arange(frames) * steps // frames
+
+
+@dataclass(frozen=True)
+class EqualSplit:
+    """The control that divides every video into equal parts."""
+
+    steps: int
+
+    def segment(self, recordings: list[Recording]) -> list[np.ndarray]:
+        return [equal_split(len(recording), self.steps) for recording in recordings]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {}
+
+
+def by_mean_time(labels: list[np.ndarray], steps: int) -> np.ndarray:
+    """The steps in the order of their frames' mean relative time. Those with no frame come last."""
+    joined, times = np.concatenate(labels), np.concatenate([np.arange(len(each)) / len(each) for each in labels])
+    counts, sums = (np.bincount(joined, weights, steps) for weights in (None, times))
+    return np.argsort(np.where(counts > 0, sums / np.maximum(counts, 1), np.inf), kind="stable")
+
+
+def viterbi(scores: np.ndarray) -> np.ndarray:
+    """The best path through (frames, steps) that visits every step in order, as in CTE and UDE.
+
+    A video with fewer frames than steps cannot visit them all, and gets the best path that never goes back.
+    """
+    frames, steps = scores.shape
+    before = np.vstack([np.zeros(steps), scores.cumsum(axis=0, dtype=np.float64)])
+    shortest = int(frames >= steps)
+    best = np.r_[0.0, np.full(frames, -np.inf)]
+    entries = []  # by the number of frames that are behind
+    for step in range(steps):
+        entries.append(best - before[:, step])
+        entered = np.maximum.accumulate(entries[-1])
+        best = before[:, step] + np.r_[[-np.inf] * shortest, entered[: frames + 1 - shortest]]
+    labels = np.empty(frames, int)
+    end = frames
+    for step in reversed(range(steps)):
+        start = int(entries[step][: end + 1 - shortest].argmax())
+        labels[start:end], end = step, start
+    return labels
+
+
+def frames_of(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
+    """Gives a recording's first view as (frames, dim) standardized features, and each frame's time from 0 to 1."""
+    return standardized(recording.tracks[0].features), np.arange(len(recording), dtype=np.float32) / len(recording)
+
+
+def run_on_frames(network: "Callable[[torch.Tensor, torch.Tensor], torch.Tensor]", recording: Recording) -> np.ndarray:
+    """Applies a network on the CPU to the features and times of `frames_of`, a batch at a time."""
+    import torch
+
+    parts = (torch.from_numpy(array).split(_FRAMES_AT_ONCE) for array in frames_of(recording))
+    with torch.no_grad():
+        return torch.cat([network(*part) for part in zip(*parts, strict=True)]).numpy()
+
+
+def background_thresholds(scores: list[np.ndarray], percentile: float) -> np.ndarray:
+    """CTE's rule: a frame is background if, for every step, it is below this percentile of that step's scores."""
+    joined = np.concatenate(scores)
+    return np.percentile(joined, percentile, axis=0) if percentile else np.full(joined.shape[1], -np.inf)
+
+
+def decode_frames(scores: np.ndarray, thresholds: np.ndarray, *, in_order: bool = True) -> np.ndarray:
+    """Labels each frame from (frames, steps) scores. One that is below every step's threshold is background."""
+    labels = np.full(len(scores), BACKGROUND)
+    kept = (scores >= thresholds).any(axis=1)
+    if kept.any():
+        labels[kept] = viterbi(scores[kept]) if in_order else scores[kept].argmax(axis=1)
+    return labels

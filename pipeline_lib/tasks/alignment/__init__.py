@@ -1,0 +1,1 @@
+"""Aligning video features with step names, which gives the grounding models their input."""

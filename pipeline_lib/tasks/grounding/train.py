@@ -1,0 +1,211 @@
+"""Making and training one grounding model."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.functional import normalize
+
+from pipeline_lib.methods.curriculum import Phase, info_nce, phase_at
+from pipeline_lib.methods.grounding import GroundingInputs, GroundingTargets
+from pipeline_lib.metrics.spans import grounding_metrics, iou
+from pipeline_lib.runtime.devices import batch_to_device, keep_on_device, to_device
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import log
+from pipeline_lib.tasks.grounding.data import (
+    AlignedText,
+    GroundingBatch,
+    TargetChooser,
+    draw_absent_steps,
+    draw_distraction,
+    read_aligned_text,
+)
+from pipeline_lib.tasks.grounding.model import Grounder, GroundingConfig
+from pipeline_lib.tasks.grounding.settings import CurriculumSettings, WindowSettings
+from pipeline_lib.tasks.grounding.windows import WindowSampler, even_windows
+from pipeline_lib.training import distributed
+from pipeline_lib.training.corpus import Corpus, Partition
+from pipeline_lib.training.loop import TrainingSetup, fit_partition, updates_per_epoch
+from pipeline_lib.training.objective import LoopOptions, LossTerms, TrainingStep
+from pipeline_lib.training.outcomes import Curves, NotTrainable
+from pipeline_lib.training.settings import TransformerSettings
+
+_WINDOWS, _TARGETS, _ABSENT, _DISTRACTIONS = range(4)  # random streams
+_QUERIES_PADDED_TO = 16
+
+
+class GroundingObjective:
+    """Draws batches of windows, and gives the terms of equation 6: the network's own losses, and distillation's."""
+
+    def __init__(
+        self,
+        model: Grounder,
+        corpus: Corpus,
+        text: np.ndarray,
+        windows: WindowSettings,
+        network: TransformerSettings,
+        curriculum: CurriculumSettings | None,
+    ) -> None:
+        self._model, self._corpus, self._curriculum = model, corpus, curriculum
+        self._options = asdict(network)
+        self._text = to_device(text, model.device)
+        self._features = keep_on_device(corpus.features, model.device)
+        self._chooser = None
+        if curriculum and model.distillation_head:
+            self._chooser = TargetChooser(corpus, curriculum, model.config.shared_space)
+        repeats = bool(curriculum and curriculum.repeat_worse_views)
+        self._sampler = WindowSampler(corpus, windows, repeat_worse_views=repeats)
+        self.examples_per_epoch = self._sampler.per_epoch
+        self.weights = {key.removesuffix("_weight"): value for key, value in self._options.items() if "_weight" in key}
+        self.weights["distillation"] = curriculum.weight if curriculum else 0.0
+
+    @property
+    def can_be_captured(self) -> bool:
+        """Whether an update can be replayed as a CUDA graph, for which the features must be on the device too."""
+        return self._model.network.is_replayable and self._features.device == self._model.device
+
+    def losses(self, step: TrainingStep) -> LossTerms:
+        return self.terms(batch_to_device(self.draw(step, padded=False), self._model.device))
+
+    def draw(self, step: TrainingStep, *, padded: bool) -> GroundingBatch:
+        """Draws this step's batch on the host. With `padded`, batches come in only a few shapes."""
+        model, corpus = self._model, self._corpus
+        windows = model.resample(self._sampler.draw(step.batch_size, step.random(_WINDOWS)))
+        if padded:
+            windows = windows.padded(
+                model.positions, -(-windows.labels.shape[1] // _QUERIES_PADDED_TO) * _QUERIES_PADDED_TO
+            )
+        queries = model.queries(windows)
+        inside = windows.inside_labels
+        if absent := self._options.get("absent_steps"):
+            queries = np.hstack([queries, draw_absent_steps(windows, corpus, absent, step.random(_ABSENT))])
+            inside = np.pad(inside, [(0, 0), (0, absent), (0, 0)])
+        spans = np.stack([windows.spans.mean(axis=2), np.diff(windows.spans)[..., 0]], axis=2) / model.positions
+        distraction = distillation = None
+        if most := self._options.get("distraction"):
+            distraction = draw_distraction(windows, corpus, most, step.random(_DISTRACTIONS))
+        if self._chooser:
+            distillation = self._chooser.plan(windows, self.phase(step.number, step.total), step.random(_TARGETS))
+        return GroundingBatch(
+            rows=torch.from_numpy(windows.rows),
+            valid=torch.from_numpy(windows.valid),
+            queries=torch.from_numpy(queries),
+            spans=torch.from_numpy(spans).float(),
+            inside=torch.from_numpy(inside),
+            distraction=distraction,
+            distillation=distillation,
+        )
+
+    def terms(self, batch: GroundingBatch) -> LossTerms:
+        """Runs the model on a batch that is on its device, and gives the unweighted losses."""
+        network = self._model.network
+        asked = batch.queries >= 0
+        attended = asked | (torch.arange(asked.shape[1], device=asked.device) == 0)  # attention over nothing is NaN
+        features = self._gather(batch.rows).float()
+        if batch.distraction:
+            mixed = features + batch.distraction.weights * self._gather(batch.distraction.rows).float()
+            features = normalize(mixed, dim=2) * features.norm(dim=2, keepdim=True)
+        inputs = GroundingInputs(features, batch.valid, self._text[batch.queries], attended)
+        answers, video = distributed.gather_forward(lambda *parts: network(GroundingInputs(*parts)), *inputs)
+        terms = network.losses(answers, inputs, GroundingTargets(batch.spans, batch.inside, asked))
+        if self._chooser and batch.distillation and self._model.distillation_head:
+            rows = self._chooser.resolve(
+                batch.distillation, batch.rows, batch.valid, features, self._text, self._gather
+            )
+            anchors = self._model.distillation_head(video)
+            terms["distillation"] = info_nce(anchors, self._gather(rows), rows >= 0, self._chooser.settings.temperature)
+        return terms
+
+    def phase(self, step: int, total: int) -> Phase:
+        """The curriculum's phase at one of `total` updates."""
+        assert self._curriculum
+        phases = self._curriculum.phases
+        count = self._corpus.is_ego.shape[1] if phases == "auto" else phases
+        return phase_at(step, total, count, self._curriculum.final_share)
+
+    def _gather(self, rows: torch.Tensor) -> torch.Tensor:
+        """From (...) rows of the corpus to their (..., dim) features, on the device that `rows` is on."""
+        found = self._features.index_select(0, rows.flatten().clamp(min=0).to(self._features.device))
+        return found.to(rows.device).unflatten(0, rows.shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroundingRun:
+    """All that one grounding model is made and trained from."""
+
+    name: str
+    aligned: Path
+    data: Partition
+    windows: WindowSettings
+    network_name: str
+    network: TransformerSettings
+    curriculum: CurriculumSettings | None
+    """None for a model that does not distil."""
+
+    seed: int
+
+    @cached_property
+    def text(self) -> AlignedText:
+        return read_aligned_text(self.aligned, self.data.train.labels)
+
+    def new_model(self) -> Grounder:
+        """Makes a model with this seed's first weights, sized for the training takes."""
+        self.data.require_steps()
+        known = self.text.vectors[self.data.train.used_labels]
+        known = known if self.text.no_step is None else np.vstack([known, self.text.no_step])
+        config = GroundingConfig(
+            video_dim=self.data.train.features.shape[1],
+            text_dim=self.text.vectors.shape[1],
+            chunk_seconds=self.windows.chunk_seconds,
+            shared_space=self.text.shared_space,
+            known_steps=len(known) if self.text.shared_space else 0,
+            distillation_head=self.curriculum.head if self.curriculum else None,
+            rows_per_second=self.data.train.rows_per_second,
+        )
+        torch.manual_seed(self.seed)
+        model = Grounder(config, self.network_name, asdict(self.network))
+        model.network.remember_steps(torch.from_numpy(known[: config.known_steps]))
+        return model
+
+    def load_model(self, folder: Path) -> Grounder:
+        """Loads a model from another workspace, and refuses one that was trained on other chunks."""
+        model = Grounder.load(folder)
+        if model.config.chunk_seconds != self.windows.chunk_seconds:
+            cause = f"it was trained on chunks of {model.config.chunk_seconds} s"
+            raise InputError(folder, cause, "Set grounding.windows.chunk_seconds to that.")
+        return model
+
+    def train(self, model: Grounder) -> Curves:
+        """Trains `model` in place. Returns each epoch's losses, and the phase in which it ends."""
+        self.data.require_steps()
+        if self.curriculum and self.data.train.rank_of.max() < 1:
+            raise NotTrainable("no training take has two ranked views to distil between", "Use the plain model.")
+        if self.curriculum and self.curriculum.time_negative and not model.config.shared_space:
+            log.warning("Video and text share no space, so the same-view negative comes from a random other step.")
+        training = self.network.training
+        curves = fit_partition(self.name, model, self.data, self._set_up, training, self.seed)
+        if self.curriculum and self.curriculum.enabled:
+            objective = self._objective(model, self.data.train)
+            updates = updates_per_epoch(objective.examples_per_epoch, training)
+            for epoch, row in enumerate(curves, 1):
+                row["phase"] = objective.phase(epoch * updates - 1, training.epochs * updates).number
+        return curves
+
+    def _objective(self, model: Grounder, corpus: Corpus) -> GroundingObjective:
+        return GroundingObjective(model, corpus, self.text.vectors, self.windows, self.network, self.curriculum)
+
+    def _set_up(self, model: Grounder, data: Partition) -> TrainingSetup:
+        """Pairs the objective on a partition's training takes with the mean recall on its held-out ones."""
+        objective = self._objective(model, data.train)
+        batches = list(even_windows(data.held_out, model.config.chunk_seconds))
+        predict = model.predictor(data.held_out, self.text.vectors)
+
+        def mean_recall() -> float:
+            ious = np.concatenate([iou(predict(windows), windows.spans)[windows.labels >= 0] for windows in batches])
+            return float(grounding_metrics(ious)["mean_recall"].mean())
+
+        return TrainingSetup(
+            objective, mean_recall if batches else None, LoopOptions(captured=objective.can_be_captured)
+        )

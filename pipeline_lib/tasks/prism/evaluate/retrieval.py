@@ -1,0 +1,109 @@
+"""The `retrieval` task: find the same moment in another view, among all reported clips of that kind."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pipeline_lib.evaluation.intervals import Estimate, balanced, over_takes
+from pipeline_lib.evaluation.scores import Results, score_row
+from pipeline_lib.geometry.poses import unit
+from pipeline_lib.metrics.similarities import chance_of_a_match, first_match_ranks
+from pipeline_lib.metrics.spans import iou
+from pipeline_lib.runtime.progress import log
+from pipeline_lib.storage.schemas import REAL, TEXT, WHOLE
+from pipeline_lib.storage.tables import declare, to_table
+from pipeline_lib.tasks.prism.evaluate.embedding import POOLINGS, ClipEmbeddings
+
+PREDICTIONS = declare(
+    "retrieval_predictions", 1,
+    take=TEXT, camera=TEXT, start_seconds=REAL, end_seconds=REAL, label=TEXT, direction=TEXT,
+    gallery=WHOLE, matches=WHOLE, place=WHOLE, found_take=TEXT, found_camera=TEXT, found_start=REAL, found_end=REAL,
+    **{"recall@1": REAL, "recall@5": REAL},
+)  # fmt: skip
+
+_QUERIES_AT_ONCE = 256
+_SAME_MOMENT = 0.5  # as an IoU
+
+
+def best_backbone(training: ClipEmbeddings, reported: ClipEmbeddings) -> np.ndarray:
+    """The reported clips' vectors, by the pooling and scaling that retrieve best among the training takes."""
+    options = {}
+    for pooling in POOLINGS:
+        own = training.vectors[pooling]
+        theirs = reported.vectors[pooling]
+        options[pooling] = (own, theirs)
+        for scaling, power in [("centred", 0), ("standardized", 1)]:
+            scaled = [vectors.copy() for vectors in (own, theirs)]
+            for kind in np.unique(training.is_ego):
+                seen = own[training.is_ego == kind]
+                for vectors, clips in zip(scaled, (training, reported), strict=True):
+                    vectors[clips.is_ego == kind] -= seen.mean(axis=0)
+                    vectors[clips.is_ego == kind] /= (seen.std(axis=0) + 0.01 * seen.std() + 1e-6) ** power
+            options[f"{pooling}, {scaling} for each kind of view"] = (scaled[0], scaled[1])
+
+    def recall(name: str) -> float:
+        rows = list(_search(training, options[name][0]))
+        weights = balanced(np.array([row["direction"] for row in rows]))
+        return float(np.average([row["recall@5"] for row in rows], weights=weights)) if rows else 0.0
+
+    best = max(options, key=recall)
+    log.info("The backbone's best pooling on the training takes: %s.", best)
+    return options[best][1]
+
+
+def evaluate_retrieval(clips: ClipEmbeddings, backbone: np.ndarray, resamples: int) -> Results:
+    """Scores finding the same moment in another view, for PRISM, the backbone and chance."""
+    results = Results()
+    found = {"backbone": list(_search(clips, backbone)), "prism": list(_search(clips, clips.vectors["prism"]))}
+    if not found["prism"]:
+        return results.leave_out("retrieval", "no reported take has two views", "Report on takes with several.")
+    matches, gallery = (np.array([row[name] for row in found["prism"]]) for name in ("matches", "gallery"))
+    chances = zip(
+        found["prism"], chance_of_a_match(matches, gallery, 1), chance_of_a_match(matches, gallery, 5), strict=True
+    )
+    blank = dict.fromkeys(name for name in PREDICTIONS.names if name.startswith(("found", "place")))
+    found = {"chance": [row | blank | {"recall@1": one, "recall@5": five} for row, one, five in chances], **found}
+    for model, rows in found.items():
+        items = results.keep("predictions/retrieval", model, to_table(rows, PREDICTIONS))
+        takes, directions = items["take"].to_numpy(), items["direction"].to_numpy()
+        weights = balanced(directions)
+        for subset in [*dict.fromkeys(directions), "average"]:
+            kept = (directions == subset) | (subset == "average")
+            for metric in ("recall@1", "recall@5"):
+                estimate = over_takes(items[metric].to_numpy()[kept], weights[kept], takes[kept], resamples)
+                results.scores.append(score_row("retrieval", model, subset, metric, estimate, int(kept.sum())))
+            if model == "chance" and subset != "average":
+                size = Estimate(float(gallery[kept].mean()), None, None)
+                results.measures.append(score_row("retrieval", model, subset, "gallery", size, int(kept.sum())))
+                log.info("Retrieval, %s: %d queries, in a gallery of %.0f clips.", subset, kept.sum(), size.value)
+    return results
+
+
+def _search(clips: ClipEmbeddings, vectors: np.ndarray) -> Iterator[dict]:
+    """Yields a row for each query that has a match. A rig with no ego searches from each exo view among all others."""
+    ego = np.flatnonzero(clips.is_ego)
+    exo = np.flatnonzero(~clips.is_ego)
+    vectors = unit(vectors)
+    directions = {"ego2exo": (ego, exo), "exo2ego": (exo, ego)} if len(ego) else {"exo2exo": (exo, exo)}
+    takes, cameras = (np.unique(names, return_inverse=True)[1] for names in (clips.take, clips.camera))
+    for direction, (queries, gallery) in directions.items():
+        for start in range(0, len(queries) * bool(len(gallery)), _QUERIES_AT_ONCE):
+            asked = queries[start : start + _QUERIES_AT_ONCE]
+            same_take = takes[asked, None] == takes[gallery]
+            own_video = same_take & (cameras[asked, None] == cameras[gallery])
+            matches = np.zeros_like(same_take)
+            (rows, columns) = np.nonzero(same_take & ~own_video)
+            matches[rows, columns] = iou(clips.span[asked[rows]], clips.span[gallery[columns]]) > _SAME_MOMENT
+            similarities = np.where(own_video, -np.inf, vectors[asked] @ vectors[gallery].T)
+            ranks = first_match_ranks(similarities, matches)
+            nearest = gallery[similarities.argmax(axis=1)]
+            for row in np.flatnonzero(matches.any(axis=1)):
+                query, other = asked[row], nearest[row]
+                yield {
+                    "take": clips.take[query], "camera": clips.camera[query], "label": clips.label[query] or None,
+                    "start_seconds": clips.span[query, 0], "end_seconds": clips.span[query, 1], "direction": direction,
+                    "gallery": int((~own_video[row]).sum()), "matches": int(matches[row].sum()), "place": ranks[row],
+                    "found_take": clips.take[other], "found_camera": clips.camera[other],
+                    "found_start": clips.span[other, 0], "found_end": clips.span[other, 1],
+                    "recall@1": float(ranks[row] <= 1), "recall@5": float(ranks[row] <= 5),
+                }  # fmt: skip

@@ -1,0 +1,153 @@
+"""All of PRISM's evaluation on a data set's reported takes."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline_lib.datasets.catalog import Catalog, Take, by_take
+from pipeline_lib.datasets.splits import stable_hash
+from pipeline_lib.evaluation.scores import Results
+from pipeline_lib.evaluation.settings import EvaluationSettings
+from pipeline_lib.features.tokens import TokenSource
+from pipeline_lib.language.clips import list_clips
+from pipeline_lib.storage.shards import open_shard, shard_name
+from pipeline_lib.storage.tables import to_table
+from pipeline_lib.storage.vectors import TextVectors
+from pipeline_lib.tasks.prism.data import frames_within
+from pipeline_lib.tasks.prism.evaluate import analyses
+from pipeline_lib.tasks.prism.evaluate.embedding import ClipEmbeddings, embed_clips
+from pipeline_lib.tasks.prism.evaluate.phases import PhaseSet, PhaseVideo, evaluate_phases
+from pipeline_lib.tasks.prism.evaluate.probes import evaluate_probes, evaluate_skill
+from pipeline_lib.tasks.prism.evaluate.retrieval import best_backbone, evaluate_retrieval
+from pipeline_lib.tasks.prism.evaluate.unscene import evaluate_unscene, in_wrong_room
+from pipeline_lib.tasks.prism.model import Prism
+
+_TRAINING_TAKES = 300  # for probes
+_PHASE_TAKES = 8  # of each activity and split: the classifier takes time in the square of the frames
+_PHASE_FRAMES = 200  # of each video
+_ATTRIBUTED_VIEWS = 4
+_FOLDER = "evaluation/retrieval"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrismEvaluation:
+    """A trained model, and all that it is scored with."""
+
+    model: Prism
+    catalog: Catalog
+    tokens: TokenSource
+    features: Path
+    invariant: Path
+    """Both are folders of shards."""
+
+    captions: list[dict[str, Any]]
+    text: TextVectors
+    window_seconds: float
+    settings: EvaluationSettings
+
+    def run(self) -> Results:
+        """Scores retrieval, the probes, skill, UNSCENE's measures and the phases."""
+        filmed = {view.take for view in self.catalog.views}
+        resamples = self.settings.resamples
+        takes = sorted(
+            (t for t in self.catalog.takes if t.take in filmed), key=lambda take: stable_hash(take.take, "probes")
+        )
+        training = [take for take in takes if take.split == "train"][:_TRAINING_TAKES]
+        reported = [take for take in takes if take.split in self.settings.splits]
+        if not (training and reported):
+            reason = "that needs a training take and one in evaluate.splits"
+            return Results().leave_out("PRISM", reason, "Give a take the split val, with dataset.split.val_takes.")
+        known, clips = self._embed(training), self._embed(reported)
+        backbone = best_backbone(known, clips)
+        results = evaluate_retrieval(clips, backbone, resamples)
+        results.add(evaluate_probes(known, clips, resamples))
+        results.add(evaluate_skill(known, clips, takes, resamples))
+        results.add(self._against_captions(clips, backbone, in_wrong_room(known, clips)))
+        results.add(self._over_time(training, reported))
+        results.tables[f"{_FOLDER}/attributions"] = to_table(self._attributions(clips), analyses.ATTRIBUTIONS)
+        return results
+
+    def _embed(self, takes: list[Take]) -> ClipEmbeddings:
+        names = {take.take for take in takes}
+        clips = [clip for clip in list_clips(self.catalog, self.window_seconds) if clip.view.take in names]
+        return embed_clips(self.model, clips, self.catalog, self.tokens, self.features)
+
+    def _against_captions(self, clips: ClipEmbeddings, backbone: np.ndarray, wrong_room: np.ndarray) -> Results:
+        """Compares the similarities between clips with those between their captions."""
+        rows = {(row["take"], row["camera"], row["start_seconds"], row["end_seconds"]): row for row in self.captions}
+        found = [rows.get(key) for key in zip(clips.take, clips.camera, *clips.span.T, strict=True)]
+        kept = np.array([row is not None for row in found])
+        invariant, variant = (self.text.of([row[kind] for row in found if row]) for kind in ("invariant", "variant"))
+        vectors = {"backbone": backbone[kept]} | {
+            name: clips.vectors[name][kept] for name in ("prism", "prism_variant")
+        }
+        subsets = {"all": kept[kept], "wrong_room": wrong_room[kept]}
+        results = evaluate_unscene(vectors, invariant, clips.take[kept], subsets, self.settings.resamples)
+        for model, own in vectors.items() if kept.any() else ():
+            pairs = analyses.similarity_pairs(own, invariant, variant, clips.take[kept])
+            results.keep(f"{_FOLDER}/similarities", model, pairs)
+        return results
+
+    def _over_time(self, training: list[Take], reported: list[Take]) -> Results:
+        """Takes AE2's measures, with an activity's steps as the phases and its rows as the frames."""
+        by_activity: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        labelled = {step.take for step in self.catalog.steps}
+        for side, takes in enumerate((training, reported)):
+            for take in takes:
+                if take.take in labelled:
+                    by_activity[take.activity or "all"][side].append(take.take)
+        sets = []
+        for activity, (train, test) in sorted(by_activity.items()):
+            train, test = train[:_PHASE_TAKES], test[:_PHASE_TAKES]
+            labels = sorted({step.label for step in self.catalog.steps if step.take in train + test})
+            if videos := self._phase_videos(test, labels):
+                sets.append(PhaseSet(activity, self._phase_videos(train, labels), videos))
+        if not sets:
+            return Results().leave_out("phases", "no reported take has labelled steps", "Add steps.csv.")
+        results = evaluate_phases(sets, self.settings.resamples)
+        shown = [video for video in sets[0].test if video.take == sets[0].test[0].take]
+        for model in ("backbone", "prism"):
+            results.keep(
+                f"{_FOLDER}/trajectories", model, analyses.trajectories(shown, model, self.tokens.rows_per_second)
+            )
+        return results
+
+    def _phase_videos(self, takes: list[str], labels: list[str]) -> list[PhaseVideo]:
+        """Each view of these takes, with a sample of its labelled rows."""
+        steps = by_take(self.catalog.steps)
+        videos = []
+        rate = self.tokens.rows_per_second
+        for view in (view for view in self.catalog.views if view.take in takes):
+            folders = {"backbone": self.features, "prism": self.invariant}
+            name = shard_name(view.take, view.camera)
+            shards = {model: open_shard(folder / name) for model, folder in folders.items()}
+            phases = np.full(len(shards["prism"]), -1)
+            for step in steps[view.take]:
+                if (
+                    view.offset_seconds < step.end_seconds
+                    and step.start_seconds < view.offset_seconds + len(phases) / rate
+                ):
+                    within = frames_within(view, step.start_seconds, step.end_seconds, rate, len(phases))
+                    phases[within] = labels.index(step.label)
+            if len(frames := np.flatnonzero(phases >= 0)):
+                frames = frames[:: -(-len(frames) // _PHASE_FRAMES)]
+                vectors = {model: shard[frames].astype(np.float32) for model, shard in shards.items()}
+                videos.append(PhaseVideo(view.take, view.camera, view.is_ego, frames, phases[frames], vectors))
+        return videos
+
+    def _attributions(self, clips: ClipEmbeddings) -> list[dict[str, Any]]:
+        """Each stream's attributions to the patches of one moment, in a few views."""
+        if not self.tokens.cache.gives_patches:
+            return []
+        own = clips.span[(clips.take == clips.take[0]) & (clips.camera == clips.camera[0])]
+        middle = own[len(own) // 2].mean()
+        rate = self.tokens.frames_per_second
+        rows = []
+        views = [view for view in self.catalog.views if view.take == clips.take[0]][:_ATTRIBUTED_VIEWS]
+        for view, tokens in self.tokens.each(views):
+            [frame] = frames_within(view, middle, middle, rate, len(tokens))
+            rows += analyses.attributions(self.model, view, tokens, int(frame), self.tokens.grid[0])
+        return rows

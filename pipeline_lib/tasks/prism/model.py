@@ -1,0 +1,106 @@
+"""A PRISM model: its networks, and how it encodes clips and whole videos."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.functional import normalize
+
+from pipeline_lib.methods.prism import Decomposer, Predictor, PrismConfig
+from pipeline_lib.runtime.devices import Batcher, to_device
+from pipeline_lib.training.model_folder import load_model, save_model
+
+_FRAMES_AT_ONCE = 1024
+
+
+class Prism(nn.Module):
+    """PRISM's encoder and predictor.
+
+    `recipes` says how its inputs were made: `features`, `patches`, `text`, and the `stream`'s rate and window.
+    """
+
+    def __init__(self, config: PrismConfig, recipes: dict[str, Any]) -> None:
+        super().__init__()
+        self.config, self.recipes = config, recipes
+        self.encoder = Decomposer(config)
+        self.predictor = Predictor(config)
+        self._frames = Batcher(_FRAMES_AT_ONCE)
+
+    @property
+    def device(self) -> torch.device:
+        return self.predictor.entry.weight.device
+
+    @property
+    def frames_per_second(self) -> int:
+        return self.recipes["stream"]["frames_per_second"]
+
+    @property
+    def rows_per_second(self) -> int:
+        return self.recipes.get("features", {}).get("rows_per_second", 1)
+
+    @torch.no_grad()
+    def split(self, tokens: np.ndarray) -> torch.Tensor:
+        """Splits each frame alone: from a view's (frames, cells, token_dim) tokens to (frames, streams, width)."""
+
+        def run(rows: Sequence[int]) -> torch.Tensor:
+            return self.encoder.split(to_device(np.array(tokens[rows[0] : rows[-1] + 1]), self.device))
+
+        return torch.cat([part for _, part in self._frames.map(run, range(len(tokens)))])
+
+    @torch.no_grad()
+    def clips(self, split: torch.Tensor, frames: Sequence[np.ndarray]) -> np.ndarray:
+        """Encodes each list of frames from `split` as the mean of each stream: (clips, streams, width) unit vectors."""
+        longest = self.config.longest_frames
+        thinned = [each[np.linspace(0, len(each) - 1, min(len(each), longest)).round().astype(int)] for each in frames]
+        means = [self.encoder.encode_time(split[each][None])[0].mean(dim=0) for each in thinned]
+        return normalize(torch.stack(means), dim=2).cpu().numpy()
+
+    @torch.no_grad()
+    def streams(self, split: torch.Tensor) -> np.ndarray:
+        """Encodes a whole view from `split`, in overlapping windows: (frames, streams, width).
+
+        A frame comes from the window that holds most of its past.
+        """
+        window = min(self.recipes["stream"]["window_frames"], self.config.longest_frames)
+        hop = max(1, window // 2)
+        frames = np.arange(len(split))
+        owner = np.maximum(0, -((window - 1 - frames) // hop))
+        rows = torch.from_numpy(np.arange(owner[-1] + 1)[:, None] * hop + np.arange(window)).clamp(max=len(split) - 1)
+        carried = torch.cat(
+            [self.encoder.encode_time(split[part]) for part in rows.split(_FRAMES_AT_ONCE // window + 1)]
+        )
+        return carried.cpu().numpy()[owner, frames - owner * hop]
+
+    def rows(self, tokens: np.ndarray) -> np.ndarray:
+        """Encodes a view's tokens at the rate of its features: (rows, streams, width)."""
+        streams = self.streams(self.split(tokens))
+        return streams.reshape(-1, self.frames_per_second // self.rows_per_second, *streams.shape[1:]).mean(axis=1)
+
+    @torch.no_grad()
+    def to_text_space(self, windows: np.ndarray, setting: np.ndarray) -> np.ndarray:
+        """Composes (n, rows, width) windows of the invariant stream with one variant `setting`, as text vectors."""
+
+        def run(rows: Sequence[int]) -> torch.Tensor:
+            frames = windows[rows[0] : rows[-1] + 1].repeat(self.frames_per_second // self.rows_per_second, axis=1)
+            streams = [frames, np.broadcast_to(setting, frames.shape)][: 1 + self.config.decomposed]
+            latents = to_device(np.stack(streams, axis=2)[:, -self.config.longest_frames :], self.device)
+            return self.predictor.compose(latents, torch.full((len(rows),), latents.shape[1], device=self.device))
+
+        return normalize(torch.cat([part for _, part in self._frames.map(run, range(len(windows)))])).cpu().numpy()
+
+    def save(self, folder: Path) -> None:
+        network = asdict(self.config)
+        sizes = {name: network.pop(name) for name in ("cells", "token_dim", "text_dim", "longest_frames")}
+        save_model(folder, self, "prism", {"shape": sizes, "network": network, "recipes": self.recipes})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return load_model(folder, "prism", cls._described)
+
+    @classmethod
+    def _described(cls, saved: dict[str, Any]) -> Self:
+        return cls(PrismConfig(**saved["shape"], **saved["network"]), saved["recipes"])

@@ -1,0 +1,151 @@
+"""Section 4.2's pre-training, on random clips and without labels."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+from pipeline_lib.methods.layers import mlp
+from pipeline_lib.methods.recognition import ClipEncoder, ClipEncoderConfig, ranked_pretraining_losses
+from pipeline_lib.runtime.devices import to_device
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.tasks.recognition.data import Clips, Reader, feature_reader
+from pipeline_lib.tasks.recognition.model import PixelEncoder
+from pipeline_lib.tasks.recognition.settings import PretrainingSettings
+from pipeline_lib.training.corpus import Corpus, Partition
+from pipeline_lib.training.distributed import gather_forward
+from pipeline_lib.training.loop import fit
+from pipeline_lib.training.objective import TrainingStep
+from pipeline_lib.training.outcomes import Curves, NotTrainable
+
+Pairing = Literal["vi_encoder", "ranked"]
+
+_HELD_OUT_BATCHES = 4
+
+
+def new_clip_encoder(corpus: Corpus, settings: PretrainingSettings) -> ClipEncoder:
+    """Makes an untrained encoder, with the statistics of this corpus's features."""
+    sizes = {name: getattr(settings, name) for name in ("width", "heads", "layers", "frames", "input_dropout")}
+    encoder = ClipEncoder(ClipEncoderConfig(dim=corpus.features.shape[1], **sizes))
+    encoder.standardize.measure(corpus.features)
+    return encoder
+
+
+def pretrained_vi_encoder(
+    data: Partition, settings: PretrainingSettings, seed: int, device: torch.device
+) -> ClipEncoder:
+    """Pre-trains and freezes a VI Encoder, for the paper's baseline that grounds on its features."""
+    torch.manual_seed(seed)
+    if not data.train.is_ego.any() or data.train.is_ego.shape[1] < 2:
+        raise InputError("align.input", "vi_encoder needs training takes with an ego and an exo view", "Use backbone.")
+    encoder = new_clip_encoder(data.train, settings).to(device)
+    pretrain(encoder, "vi_encoder", data, (feature_reader(data.train), feature_reader(data.held_out)), settings, seed)
+    return encoder.requires_grad_(False)
+
+
+def pretrain(
+    encoder: ClipEncoder | PixelEncoder,
+    pairing: Pairing,
+    data: Partition,
+    readers: tuple[Reader, Reader],
+    settings: PretrainingSettings,
+    seed: int,
+) -> Curves:
+    """Pre-trains `encoder` in place.
+
+    `vi_encoder` contrasts the ego with any exo view; `ranked`, the ego with the best and the best with the rest.
+    """
+    head = mlp(encoder.width, encoder.width, encoder.width).to(next(encoder.parameters()).device)
+    model = nn.Sequential(encoder, head)
+    objective, held_out = (
+        PretrainingObjective(
+            model, encoder.frames, ViewSampler(corpus, pairing, settings), reader, settings.temperature
+        )
+        for corpus, reader in zip((data.train, data.held_out), readers, strict=True)
+    )
+    if not objective.examples_per_epoch:
+        needed = "an ego and an exo view" if pairing == "vi_encoder" else "two views"
+        raise NotTrainable(f"no training take has {needed} to contrast", "Use the plain model.")
+
+    def negated_loss() -> float:
+        steps = (
+            TrainingStep(number, _HELD_OUT_BATCHES, settings.training.batch_size, 0)
+            for number in range(_HELD_OUT_BATCHES)
+        )
+        return -sum(term.item() for step in steps for term in held_out.losses(step).values()) / _HELD_OUT_BATCHES
+
+    validate = negated_loss if held_out.examples_per_epoch else None
+    return fit(f"{pairing} pre-training", model, objective, validate, settings.training, seed)
+
+
+class ViewSampler:
+    """Draws random clips, each with its views in the roles that the loss gives them."""
+
+    def __init__(self, corpus: Corpus, pairing: Pairing, settings: PretrainingSettings) -> None:
+        self.corpus, self._pairing = corpus, pairing
+        filmed = corpus.covered[..., 1] > corpus.covered[..., 0]
+        usable = filmed.sum(axis=1) > 1
+        if pairing == "vi_encoder":
+            usable &= (filmed & corpus.is_ego).any(axis=1)
+        self._lengths = np.diff(corpus.first_moment)
+        self._chances = self._lengths * usable
+        self._clip_rows = [corpus.rows_per_second * s for s in (settings.shortest_seconds, settings.longest_seconds)]
+        self.per_epoch = int(np.ceil(self._chances.sum() * 2 / sum(self._clip_rows)))
+
+    def draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Takes (count,), spans (count, 2), and views (count, roles): ego, best exo, other exos; -1 for none."""
+        corpus, (shortest, longest) = self.corpus, self._clip_rows
+        take = random.choice(len(self._chances), count, p=self._chances / self._chances.sum())
+        length = np.minimum(random.uniform(shortest, longest, count), self._lengths[take])
+        start = random.random(count) * (self._lengths[take] - length)
+        span = np.column_stack([start, start + length])
+        middle = span.mean(axis=1, keepdims=True)
+        covered = corpus.covered[take]
+        filming = (covered[..., 0] <= middle) & (middle < covered[..., 1])
+        ego = filming & corpus.is_ego[take]
+        exo = filming & ~corpus.is_ego[take]
+        if self._pairing == "ranked":
+            ranks = [corpus.rank_of[corpus.moments_within(*clip)] for clip in zip(take, *span.T, strict=True)]
+            cost = np.array([np.where(rank < 0, rank.shape[1], rank).mean(axis=0) for rank in ranks])
+        else:
+            cost = random.random(exo.shape)
+        order = np.argsort(np.where(exo, cost, np.inf), axis=1, kind="stable")
+        roles = exo.sum(axis=1).max() if self._pairing == "ranked" else 1
+        exo_views = np.where(np.take_along_axis(exo, order, axis=1), order, -1)[:, : max(1, roles)]
+        return take, span, np.column_stack([np.where(ego.any(axis=1), ego.argmax(axis=1), -1), exo_views])
+
+
+@dataclass
+class PretrainingObjective:
+    """Contrasts the views of random clips, through a model that gives a vector for each."""
+
+    model: nn.Module
+    frames: int
+    sampler: ViewSampler
+    read: Reader
+    temperature: float
+    weights: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def examples_per_epoch(self) -> int:
+        return self.sampler.per_epoch
+
+    def losses(self, step: TrainingStep) -> dict[str, torch.Tensor]:
+        device = next(self.model.parameters()).device
+        random = step.random()
+        take, span, views = self.sampler.draw(step.batch_size, random)
+        stand_in = np.diff(self.sampler.corpus.covered[take])[..., 0].argmax(axis=1)  # masked out below
+        roles = views.shape[1]
+        clips = Clips(
+            take.repeat(roles), np.where(views < 0, stand_in[:, None], views).ravel(), span.repeat(roles, axis=0)
+        )
+        rows = clips.rows(self.sampler.corpus, self.frames, random)
+        vectors = gather_forward(lambda own: self.model(to_device(self.read(own), device)), rows)
+        vectors = vectors.unflatten(0, views.shape)
+        present = to_device(views >= 0, device)
+        overlapping = to_device(
+            (take[:, None] == take) & (span[:, :1] < span[:, 1]) & (span[:, 0] < span[:, 1:]), device
+        )
+        return ranked_pretraining_losses(vectors, present, overlapping, self.temperature)

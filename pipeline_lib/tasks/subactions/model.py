@@ -1,0 +1,129 @@
+"""One sub-action method's models of some activities: fitting them, and their folder."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from pipeline_lib.methods.crossfit import Crossfit, estimate_steps, fit_crossfit
+from pipeline_lib.methods.segmentation import EqualSplit, Segmenter
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import log
+from pipeline_lib.tasks.subactions.data import Activity, Views
+from pipeline_lib.tasks.subactions.settings import METHODS, MOST_STEPS, StepCount
+from pipeline_lib.training.model_folder import load_arrays, save_arrays
+from pipeline_lib.training.outcomes import Curves
+from pipeline_lib.training.settings import TrainingSettings
+
+_TRAINED_ON: dict[str, Views] = {"crossfit": "fused", "crossfit_single": "each"}
+
+
+def count_steps(activity: Activity, wanted: StepCount, seed: int) -> int:
+    """The number of steps to look for. Without labels to count, `labels` is `auto`."""
+    if isinstance(wanted, int):
+        return wanted
+    if wanted == "labels" and activity.labelled_steps:
+        if activity.labelled_steps > MOST_STEPS:
+            raise InputError(activity.name, f"its labels name more than {MOST_STEPS} steps", "Give a number of steps.")
+        return activity.labelled_steps
+    steps = estimate_steps(activity.recordings, seed)
+    log.info("%s: about %d steps, by estimate.", activity.name, steps)
+    return steps
+
+
+@dataclass
+class SubactionModel:
+    """One method's segmenter for each of some activities."""
+
+    method: str
+    settings: Any
+    recipes: dict[str, Any]
+    """How its features were made, where crossview made them."""
+
+    dim: int = 0
+    steps: dict[str, int] = field(default_factory=dict)
+    segmenters: dict[str, Segmenter] = field(default_factory=dict)
+    """Both are by activity."""
+
+    @property
+    def section(self) -> str | None:
+        """The method's section under `subactions` in params.yaml. The equal split has none."""
+        return METHODS[self.method][0] if self.method in METHODS else None
+
+    @property
+    def views(self) -> Views:
+        """Whether the method sees whole takes, every view alone, or the exo views alone."""
+        return _TRAINED_ON.get(self.method, "exo")
+
+    def fit(self, activity: Activity, steps: int, seed: int, device: str) -> tuple[list[np.ndarray], Curves]:
+        """Fits the method to one activity, without its labels.
+
+        Returns its segmentations of `activity.seen_as(self.views)`, and its losses.
+        """
+        recordings = activity.seen_as(self.views)
+        name = activity.name
+        self.dim = recordings[0].tracks[0].features.shape[1]
+        self.steps[name] = steps
+        curves = Curves()
+        match self.section:
+            case "crossfit":
+                options = {"decoding": self.settings.decoding, "rounds": self.settings.rounds}
+                crossfit, labels = fit_crossfit(recordings, steps, **options, seed=seed)
+                self.segmenters[name] = crossfit
+                if crossfit.decoding == "even":
+                    log.warning("%s: nothing recurs beyond chance, so %s keeps the equal split.", name, self.method)
+                return labels, curves
+            case "cte" | "ude":
+                from pipeline_lib.tasks.subactions.train import train_cte, train_ude
+
+                train = train_ude if self.section == "ude" else train_cte
+                title = f"{self.method} on {name}"
+                self.segmenters[name], curves = train(title, recordings, steps, self.settings, seed, device)
+            case _:
+                self.segmenters[name] = EqualSplit(steps)
+        return self.segmenters[name].segment(recordings), curves
+
+    def save(self, folder: Path) -> None:
+        arrays = {
+            f"{number}/{key}": array
+            for number, name in enumerate(self.steps)
+            for key, array in self.segmenters[name].arrays().items()
+        }
+        described = {"method": self.method, "settings": self.settings and asdict(self.settings), "dim": self.dim}
+        save_arrays(folder, arrays, "subactions", described | {"steps": self.steps, "recipes": self.recipes})
+
+    @classmethod
+    def load(cls, folder: Path) -> "SubactionModel":
+        return load_arrays(folder, "subactions", cls._described, cls._filled)
+
+    @classmethod
+    def _described(cls, saved: dict[str, Any]) -> "SubactionModel":
+        """Makes an empty model from its saved description."""
+        settings = saved["settings"]
+        if settings:
+            training = {"training": TrainingSettings(**settings["training"])} if "training" in settings else {}
+            settings = METHODS[saved["method"]][1](**settings | training)
+        return cls(saved["method"], settings, saved["recipes"], saved["dim"], saved["steps"])
+
+    def _filled(self, arrays: dict[str, np.ndarray]) -> Self:
+        """Gives the model its segmenters, from the saved arrays."""
+        for number, (name, steps) in enumerate(self.steps.items()):
+            own = {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{number}/")}
+            self.segmenters[name] = self._segmenter(own, steps)
+        return self
+
+    def _segmenter(self, arrays: dict[str, np.ndarray], steps: int) -> Segmenter:
+        """Rebuilds one activity's segmenter from its saved arrays."""
+        match self.section:
+            case "crossfit":
+                return Crossfit.from_arrays(arrays)
+            case "cte":
+                from pipeline_lib.methods.cte import Cte
+
+                return Cte.from_arrays(arrays)
+            case "ude":
+                from pipeline_lib.methods.ude import Ude
+
+                return Ude.from_arrays(arrays, viterbi=self.settings.viterbi, **self.settings.network_options)
+        return EqualSplit(steps)

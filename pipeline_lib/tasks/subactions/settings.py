@@ -1,0 +1,77 @@
+"""The `subactions` section of params.yaml."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pipeline_lib.runtime.settings import bounded
+from pipeline_lib.training.settings import TrainingSettings
+
+MOST_STEPS = 256
+
+
+StepCount = int | Literal["auto", "labels"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossfitSettings:
+    decoding: Literal["auto", "ordered", "free", "transport"]
+    rounds: int = bounded(ge=1, le=100)
+    view_decay: float = bounded(gt=0, le=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameModelSettings:
+    """All of CTE's, which UDE has too."""
+
+    dim: int = bounded(ge=2)
+    background_percentile: float = bounded(ge=0, lt=100)
+    max_epoch_frames: int | None = bounded(ge=1)
+    training: TrainingSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class UdeSettings(FrameModelSettings):
+    groups: int = bounded(ge=1)
+    position_weight: float = bounded(ge=0)
+    reconstruction_weight: float = bounded(ge=0)
+    contrast_weight: float = bounded(ge=0)
+    skips: bool
+    viterbi: bool
+
+    def __post_init__(self) -> None:
+        if self.training.batch_size < 2:
+            raise ValueError("training.batch_size must be 2 or more, as attention is standardized over the batch")
+
+    @property
+    def network_options(self) -> dict[str, Any]:
+        """The keywords of `UdeNetwork`."""
+        return {name: getattr(self, name) for name in ("dim", "groups", "position_weight", "skips")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubactionSettings:
+    steps: StepCount
+    crossfit: CrossfitSettings
+    cte: FrameModelSettings
+    ude: UdeSettings
+
+    def __post_init__(self) -> None:
+        if isinstance(self.steps, int) and not 1 <= self.steps <= MOST_STEPS:
+            raise ValueError(f"steps must be auto, labels, or from 1 to {MOST_STEPS}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubactionSwitches:
+    crossfit: bool
+    crossfit_single: bool
+    cte: bool
+    ude: bool
+
+
+METHODS: dict[str, tuple[str, type]] = {
+    "crossfit": ("crossfit", CrossfitSettings),
+    "crossfit_single": ("crossfit", CrossfitSettings),
+    "cte": ("cte", FrameModelSettings),
+    "ude": ("ude", UdeSettings),
+}
+"""Each method's section under `subactions`, and its class. `equal_split` has none."""

@@ -1,0 +1,139 @@
+"""One update of a model's weights, run directly or replayed as a CUDA graph."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from pipeline_lib.runtime.devices import batch_tensors, batch_to_device, inference_dtype, mixed_precision
+from pipeline_lib.runtime.progress import log
+from pipeline_lib.training import distributed
+from pipeline_lib.training.objective import Capturable, LossTerms, Objective, TrainingStep
+
+_MAX_GRADIENT_NORM = 1.0
+_WARM_UP_UPDATES = 3  # libraries and the optimizer must have made their buffers before a capture
+
+_Shapes = tuple[tuple[int, ...], ...]
+
+
+class Updater:
+    """Updates a model by AdamW, with mixed precision on a GPU and clipped gradients."""
+
+    def __init__(self, model: torch.nn.Module, objective: Objective, weight_decay: float) -> None:
+        self._objective = objective
+        self._device = next(model.parameters()).device
+        self._trained = trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        groups = [
+            {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": weight_decay},
+            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimizer = torch.optim.AdamW(groups, fused=True)
+        self.scaler = torch.amp.GradScaler("cuda", enabled=inference_dtype(self._device) == torch.float16)
+
+    def update(self, steps: Sequence[TrainingStep], learning_rate: float) -> LossTerms:
+        """Makes one update from these batches.
+
+        Returns the terms and their weighted sum, `loss`, as means over the batches.
+        """
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        self.optimizer.zero_grad()
+        parts = [self._backward(partial(self._objective.losses, step), len(steps)) for step in steps]
+        terms = parts[0] if len(parts) == 1 else {key: torch.stack([p[key] for p in parts]).mean() for key in parts[0]}
+        # On a GPU, asking would stall the queue. There the loop looks at its running sums.
+        if self._device.type != "cpu" or terms["loss"].isfinite():
+            self._descend()
+        return terms
+
+    def _backward(self, losses: Callable[[], LossTerms], batches: int) -> LossTerms:
+        """Adds one batch's gradients, and returns its detached loss terms."""
+        with mixed_precision(self._device):
+            terms = losses()
+        loss = torch.stack([self._objective.weights.get(key, 1.0) * term for key, term in terms.items()]).sum()
+        self.scaler.scale(loss / batches).backward()
+        return {key: term.detach() for key, term in {"loss": loss, **terms}.items()}
+
+    def _descend(self) -> None:
+        """Averages and clips the gradients, and takes the optimizer's step."""
+        distributed.average_gradients(self._trained)
+        self.scaler.unscale_(self.optimizer)
+        torch.nn.utils.clip_grad_norm_(self._trained, _MAX_GRADIENT_NORM)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+
+
+@dataclass(frozen=True)
+class _CapturedGraph:
+    graph: torch.cuda.CUDAGraph
+    batch: Any
+    terms: LossTerms
+
+
+def can_capture(device: torch.device) -> bool:
+    """Whether updates can be replayed as CUDA graphs. A gradient scaler and other processes both need the host."""
+    return device.type == "cuda" and inference_dtype(device) == torch.bfloat16 and distributed.world_size() == 1
+
+
+class GraphUpdater(Updater):
+    """An updater that replays forward, backward, clipping and the optimizer as one graph for each shape of batch."""
+
+    def __init__(self, model: torch.nn.Module, objective: Objective, weight_decay: float) -> None:
+        super().__init__(model, objective, weight_decay)
+        assert isinstance(objective, Capturable)
+        self._capturable = objective
+        self._rate = torch.zeros((), device=self._device)
+        self._graphs: dict[_Shapes, _CapturedGraph] = {}
+        self._times_seen = Counter[_Shapes]()
+        self._gave_up = False
+        self._stream = torch.cuda.Stream(self._device)
+
+    def update(self, steps: Sequence[TrainingStep], learning_rate: float) -> LossTerms:
+        [step] = steps
+        for group in self.optimizer.param_groups:  # a restored checkpoint replaces the groups
+            group["lr"] = self._rate
+            group["capturable"] = True
+        self._rate.fill_(learning_rate)
+        batch = batch_to_device(self._capturable.draw(step, padded=True), self._device)
+        shapes = tuple(tuple(tensor.shape) for tensor in batch_tensors(batch))
+        self._times_seen[shapes] += 1
+        with torch.cuda.device(self._device):
+            if shapes not in self._graphs and self._times_seen[shapes] > _WARM_UP_UPDATES and not self._gave_up:
+                self._record(shapes, batch)
+            if (captured := self._graphs.get(shapes)) is None:
+                return self._run_aside(batch)
+            for held, tensor in zip(batch_tensors(captured.batch), batch_tensors(batch), strict=True):
+                held.copy_(tensor)
+            captured.graph.replay()
+        return captured.terms
+
+    def _run(self, batch: Any) -> LossTerms:
+        """Makes one update directly."""
+        self.optimizer.zero_grad()
+        terms = self._backward(lambda: self._capturable.terms(batch), 1)
+        self._descend()
+        return terms
+
+    def _run_aside(self, batch: Any) -> LossTerms:
+        """Makes one update directly, on the stream that a capture will use."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            terms = self._run(batch)
+        torch.cuda.current_stream().wait_stream(self._stream)
+        return terms
+
+    def _record(self, shapes: _Shapes, batch: Any) -> None:
+        """Captures an update for batches of these shapes, or gives graphs up aloud."""
+        graph = torch.cuda.CUDAGraph()
+        held = copy.deepcopy(batch)
+        try:
+            with torch.cuda.graph(graph, stream=self._stream):
+                terms = self._run(held)
+        except RuntimeError as error:
+            self._gave_up = True
+            log.warning("Training goes on without a CUDA graph, which is slower: %s", str(error).splitlines()[0])
+        else:
+            self._graphs[shapes] = _CapturedGraph(graph, held, terms)

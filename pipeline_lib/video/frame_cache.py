@@ -1,0 +1,105 @@
+"""A clip's frames as JPEG files in the store, picked up by whichever pass over the video comes first."""
+
+import bisect
+import io
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+from av.video.frame import VideoFrame
+
+from pipeline_lib.storage.store import Store, key_of
+from pipeline_lib.storage.versions import decoder_part, version_of
+from pipeline_lib.video.container import open_video
+from pipeline_lib.video.decoding import shown_frames
+from pipeline_lib.video.picture import Converter, Framing
+
+_QUALITY = 92
+
+
+@dataclass(frozen=True)
+class FrameRequest:
+    """Some instants of a video, whose frames are to be kept in the store."""
+
+    store: Store
+    path: Path
+    """Of the archive to write, in that store."""
+
+    instants: tuple[float, ...]
+    """Rising, in the video's own time."""
+
+    longest_side: int
+
+
+def request_frames(
+    store: Store, video_path: str, video_digest: str, instants: Sequence[float], longest_side: int
+) -> FrameRequest:
+    """Makes the request for these instants of a video, with its place in the store."""
+    rounded = tuple(round(instant, 6) for instant in instants)
+    version = version_of("stills", decoder_part("pyav", video_path), "stills")
+    key = key_of(video_digest, rounded, longest_side, version)
+    return FrameRequest(store, store.path("stills", key, ".zip"), rounded, longest_side)
+
+
+class FrameCollector:
+    """Fills the requests for one video from its frames, in the order in which they are shown."""
+
+    def __init__(self, requests: Sequence[FrameRequest]) -> None:
+        wanted = sorted((instant, number) for number, request in enumerate(requests) for instant in request.instants)
+        self._instants, self._owners = [instant for instant, _ in wanted], [number for _, number in wanted]
+        self._requests = requests
+        self._taken = 0
+        self._pictures: dict[int, list[bytes]] = defaultdict(list)
+        self._convert: Converter | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self._taken == len(self._instants)
+
+    def wants(self, start: Fraction, end: Fraction) -> bool:
+        """Whether a requested instant lies in this span."""
+        return bisect.bisect_left(self._instants, end) > bisect.bisect_left(self._instants, start)
+
+    def offer(self, frame: VideoFrame, until: Fraction, is_last: bool) -> None:
+        """Keeps a frame for each requested instant before `until`. One past the end takes the last frame."""
+        while not self.is_done and (is_last or self._instants[self._taken] < until):
+            number = self._owners[self._taken]
+            request = self._requests[number]
+            self._taken = self._taken + 1
+            self._pictures[number].append(self._as_jpeg(frame, request.longest_side))
+            if len(self._pictures[number]) == len(request.instants):
+                with request.store.adding(request.path) as partial, zipfile.ZipFile(partial, "w") as archive:
+                    for place, picture in enumerate(self._pictures.pop(number)):
+                        archive.writestr(zipfile.ZipInfo(f"{place}.jpg"), picture)
+
+    def _as_jpeg(self, frame: VideoFrame, longest_side: int) -> bytes:
+        from PIL import Image
+
+        self._convert = self._convert or Converter(frame, 1, Framing())
+        image = Image.fromarray(self._convert(frame))
+        file = io.BytesIO()
+        image.thumbnail((longest_side, longest_side))
+        image.save(file, "JPEG", quality=_QUALITY)
+        return file.getvalue()
+
+
+def collect_frames(job: tuple[Path, Sequence[FrameRequest]]) -> Iterator[None]:
+    """A worker's job: one pass over a video for the requested frames alone. What it yields is a sign of life."""
+    path, requests = job
+    collector = FrameCollector(requests)
+    with open_video(path) as (container, stream):
+        for number, shown in enumerate(shown_frames(path, container, stream, collector.wants, [])):
+            collector.offer(*shown)
+            if collector.is_done:
+                return
+            if number % 16 == 0:
+                yield None
+
+
+def read_frames(path: Path) -> list[bytes]:
+    """The JPEG files in a filled request's archive."""
+    with zipfile.ZipFile(path) as archive:
+        return [archive.read(name) for name in archive.namelist()]
