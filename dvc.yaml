@@ -67,24 +67,31 @@ stages:
     outs: [data/text/steps.parquet, data/problems/embed_steps.parquet]
 
   train_labelling:
-    foreach: [clock, linear, supervised]
+    foreach:
+      clock: {teacher: index/takes.parquet, ranking: index/takes}
+      linear: {teacher: index/takes.parquet, ranking: index/takes}
+      supervised: {teacher: index/takes.parquet, ranking: index/takes}
+      self_trained: {teacher: models/labelling/supervised, ranking: rankings/training}
+      distilled: {teacher: models/labelling/supervised, ranking: rankings/training}
     do:
-      cmd: python -m stages.train_labelling ${item}
+      cmd: python -m stages.train_labelling ${key}
       deps:
         - data/code/train_labelling.json
         - data/index/takes.parquet
         - data/index/steps.parquet
         - data/index/transfer.json
         - data/features
+        - data/${item.teacher}
+        - data/${item.ranking}.parquet
       params:
-        - models.labelling.${item}
+        - models.labelling.${key}
         - labelling
         - transfer
         - seed
       outs:
-        - data/models/labelling/${item}
-        - data/curves/labelling/${item}.csv
-        - data/problems/train_labelling@${item}.parquet
+        - data/models/labelling/${key}
+        - data/curves/labelling/${key}.csv
+        - data/problems/train_labelling@${key}.parquet
 
   label:
     cmd: python -m stages.label
@@ -110,16 +117,33 @@ stages:
     params: [models.prism.prism, prism, features, text, transfer, seed]
     outs: [data/models/prism/prism, data/prism, data/curves/prism/prism.csv, data/problems/train_prism.parquet]
 
+  train_prism_direct:
+    cmd: python -m stages.train_prism prism_direct
+    deps:
+      - data/code/train_prism.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/index/transfer.json
+      - data/features
+      - data/captions/captions.parquet
+      - data/text/captions.parquet
+    params: [models.prism.prism_direct, prism, prism_direct, features, text, transfer, seed]
+    outs:
+      - data/models/prism/prism_direct
+      - data/curves/prism/prism_direct.csv
+      - data/problems/train_prism@prism_direct.parquet
+
   align:
     cmd: python -m stages.align
     deps:
       - data/code/align.json
       - data/index/takes.parquet
-      - data/index/steps.parquet
+      - data/${steps_from}/steps.parquet
       - data/index/transfer.json
       - data/${input}
       - data/text/steps.parquet
-    params: [input, align, pretraining, transfer, seed]
+      - data/rankings/training.parquet
+    params: [input, steps_from, align, pretraining, transfer, seed]
     outs: [data/aligned, data/models/align, data/curves/align.csv, data/problems/align.parquet]
 
   train_grounding:
@@ -133,12 +157,13 @@ stages:
       deps:
         - data/code/train_grounding.json
         - data/index/takes.parquet
-        - data/index/steps.parquet
+        - data/${steps_from}/steps.parquet
         - data/index/transfer.json
         - data/aligned
         - data/models/align
         - data/${item.ranking}.parquet
       params:
+        - steps_from
         - models.grounding.${key}
         - grounding.windows
         - grounding.${item.network}
@@ -155,19 +180,21 @@ stages:
       plain: {ranking: index/takes}
       vi_encoder: {ranking: index/takes}
       ranked: {ranking: rankings/training}
+      context: {ranking: index/takes}
     do:
       cmd: python -m stages.train_recognition ${key}
       deps:
         - data/code/train_recognition.json
         - data/index/takes.parquet
         - data/index/views.parquet
-        - data/index/steps.parquet
+        - data/${steps_from}/steps.parquet
         - data/index/classes.parquet
         - data/index/transfer.json
         - data/${input}
         - data/${item.ranking}.parquet
       params:
         - input
+        - steps_from
         - models.recognition.${key}
         - pretraining
         - recognition

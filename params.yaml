@@ -92,7 +92,7 @@ caption:
     In one sentence, describe the camera's viewpoint, the place, the background and the light.
     Do not mention what anyone is doing.
   joint_prompt: null # in place of those two: one that asks for JSON with action_caption and context_caption
-  hint_prompt: null # added where a clip has a step name or a narration, which stands in for {hint}
+  hint_prompt: null # added where a clip has a step name or a narration, which stands in for {hint}; that is supervision by labels
   leak_limit: 0.1 # the share of a caption's words that may belong in the other caption
   leak_retries: 1 # beyond the limit; the cleanest reply is kept, and flagged if it still leaks
   retry_prompt: "Do not use these words, or any like them: {words}."
@@ -102,12 +102,15 @@ text:
   max_tokens: 128
 
 input: features # of grounding, recognition and sub-actions: features, or prism for its view-invariant stream
+steps_from: index # that grounding and recognition train on; labels adds the labelling model's for the unlabelled takes
 
 models: # switch off those that you do not need
   labelling:
     clock: true # a control that sees no video
     linear: true # a control: a ridge classifier and Viterbi decoding
     supervised: true # what `label` uses
+    self_trained: true # a control: each view labels the unlabelled training takes for itself
+    distilled: true # all views together label them, and each single view learns from that
   grounding:
     plain: true # the paper's model
     distilled: true # the same, with curriculum distillation
@@ -117,8 +120,10 @@ models: # switch off those that you do not need
     plain: true
     vi_encoder: true # pre-trained on ego against any exo view
     ranked: true # pre-trained on ego against the best exo view, and the best against the rest
+    context: true # plain, but it reads all of a take's clips together
   prism:
     prism: true
+    prism_direct: true # ours: the same, with the losses of the section prism_direct
   subactions:
     crossfit: true # ours: one segmentation from all of a take's views
     crossfit_single: true # the same, with each view as a video of its own
@@ -129,8 +134,13 @@ transfer:
   models: null # another workspace's data/models folder, to score its models on this data set
   fine_tune: false # true trains them further here
 
-labelling: # supervised
+labelling: # supervised, self_trained and distilled
   network: true # false leaves out the temporal network, which takes most of the training time
+  teacher: # how distilled labels the unlabelled training takes
+    rounds: 1 # of labelling them and learning anew; self_trained has as many
+    rank_decay: 0.7 # a view counts by this to the power of its rank; 1 ignores the ranking
+    confidence: false # true also weighs each view by how sure it is at that moment
+    curriculum: false # true: in each round but the last, a view learns from one better view, as in the paper
 
 # Where a model's epochs come to fewer than its min_updates, each epoch is lengthened.
 align:
@@ -141,6 +151,8 @@ align:
   dim: 32
   separate_ego: true # ego views get a projection of their own
   dropout: 0.2
+  out_of_fold: false # true projects each training take by a map that never saw it
+  distillation_weight: 0.0 # of the paper's loss on the projected rows of all training takes, labelled or not
   training: {epochs: 12, min_updates: 200, batch_size: 256, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
 
 grounding:
@@ -234,11 +246,15 @@ prism:
     peak_queries: true # the queries start from each value's maximum over the patches; the paper's do not
   temperature: 0.07
   temporal_weight: 0.5
+  text_weight: 0.0 # ours: of a loss that matches each stream with its own kind of caption
+  leak_weight: 0.0 # ours: of a penalty on what the invariant stream says of the room and the camera
   target_decay: 0.99 # of the moving average that gives the temporal loss its targets
   accumulation: 1 # batches in each update
   rate_decays: true # the paper holds it after the warm-up
   stream_seconds: 8 # the windows in which whole videos are encoded; they overlap by half
   training: {epochs: 20, min_updates: 300, batch_size: 12, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.1}
+
+prism_direct: {text_weight: 1.0, leak_weight: 10.0}
 
 share_patches: true # PRISM's patch tokens are also an output, so that `dvc push` carries them
 

@@ -25,7 +25,7 @@ from pipeline_lib.report.summary import Rows
 from pipeline_lib.storage.tables import to_table, write_table
 from pipeline_lib.tasks.labelling.data import load_takes
 from pipeline_lib.tasks.labelling.evaluate import PREDICTIONS, labelling_scores, measure
-from pipeline_lib.tasks.labelling.model import train_labeller
+from pipeline_lib.tasks.labelling.model import LabellingRun
 from pipeline_lib.tasks.labelling.settings import LabellingSettings
 
 FEATURES = Path("data/features")
@@ -83,7 +83,11 @@ def scores_of(trials: Iterator[Trial], recipe: dict) -> Rows:
     settings = Defaults(Path("params.yaml")).section("labelling", LabellingSettings)
     items = defaultdict(list)
     for (training, reported, steps, seed), name in itertools.product(trials, ("clock", "linear", "supervised")):
-        method = train_labeller(name, training, steps, recipe, settings, seed, "auto").method
+        method = (
+            LabellingRun(takes=training, steps=steps, recipe=recipe, settings=settings, seed=seed, device="auto")
+            .train(name)
+            .method
+        )
         for take in reported:
             single = [("ego" if view.is_ego else "all", [view]) for view in take.views]
             for subset, views in [("fused", list(take.views)), *single]:

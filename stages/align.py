@@ -2,12 +2,18 @@
 
 from pathlib import Path
 
-from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.runtime.devices import choose_device
+from pipeline_lib.storage import schemas
+from pipeline_lib.storage.tables import read_table
 from pipeline_lib.storage.vectors import TextVectors
 from pipeline_lib.tasks.alignment.model import Projection
 from pipeline_lib.tasks.alignment.settings import AlignSettings
-from pipeline_lib.tasks.alignment.train import learn_projection, unlearned_projection, write_aligned
+from pipeline_lib.tasks.alignment.train import (
+    learn_projection,
+    project_out_of_fold,
+    unlearned_projection,
+    write_aligned,
+)
 from pipeline_lib.tasks.recognition.pretrain import pretrained_vi_encoder
 from pipeline_lib.tasks.recognition.settings import PretrainingSettings
 from pipeline_lib.training.checkpoints import resumable
@@ -16,8 +22,8 @@ from pipeline_lib.training.model_folder import write_curves
 from pipeline_lib.training.outcomes import Curves, NotTrainable
 from pipeline_lib.training.settings import TransferSettings
 from pipeline_lib.training.transfer import require_same_inputs
-from stages.context import ALIGNED, DATA, INDEX, Stage, run_stage
-from stages.inputs import LABELS, method_inputs
+from stages.context import ALIGNED, DATA, Stage, run_stage
+from stages.inputs import TRAINING_RANKING, label_files, method_inputs, training_catalog
 
 _FOLDER = Path("align/projection")
 _TEXT = DATA / "text/steps.parquet"
@@ -31,13 +37,15 @@ def main(stage: Stage) -> None:
     inputs = method_inputs(stage)
     recipes = {"features": inputs.recipe, "text": text.recipe}
     curves: Curves = []
+    of_take = {}
     if source:
         projection = Projection.load(stage.locate(source) / _FOLDER)
         require_same_inputs(stage.locate(source), projection.recipes, recipes)
     else:
-        data = load_partition(inputs.shards, read_index(INDEX, "takes", "steps"))
+        rankings = read_table(TRAINING_RANKING, schemas.RANKINGS) if settings.distillation_weight else None
+        data = load_partition(inputs.shards, training_catalog(stage), rankings)
         encoder = None
-        with resumable(stage.store, lambda: stage.key(*LABELS, *inputs.identity, _TEXT)):
+        with resumable(stage.store, lambda: stage.key(*label_files(stage), *inputs.identity, _TEXT, TRAINING_RANKING)):
             if settings.input == "vi_encoder":
                 encoder = pretrained_vi_encoder(data, stage.section("pretraining", PretrainingSettings), seed, device)
             text_dim = text.vectors.shape[1]
@@ -45,11 +53,13 @@ def main(stage: Stage) -> None:
             try:
                 if settings.enabled:
                     projection, curves = learn_projection(data, text, recipes, encoder, settings, seed, device)
+                    if settings.out_of_fold:
+                        of_take = project_out_of_fold(projection, data.train, text, settings, seed)
             except NotTrainable as error:
                 stage.leave_out("the projection", error.reason, error.remedy)
     projection.save(DATA / "models" / _FOLDER)
     inputs.bundle_into(DATA / "models" / _FOLDER)
-    write_aligned(inputs.shards, text, projection.to(device), ALIGNED)
+    write_aligned(inputs.shards, text, projection.to(device), of_take, ALIGNED)
     write_curves(DATA / "curves/align.csv", curves)
 
 

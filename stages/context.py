@@ -23,6 +23,7 @@ PARAMS = Path("params.yaml")
 DATA = Path("data")
 INDEX, FEATURES, ALIGNED, RANKINGS = (DATA / name for name in ("index", "features", "aligned", "rankings"))
 PATCHES, STREAMS, PRISM_MODEL = DATA / "patches", DATA / "prism", DATA / "models/prism/prism"
+SUPERVISED = DATA / "models/labelling/supervised"
 CAPTIONS, REPLIES = DATA / "captions/captions.parquet", DATA / "captions/replies.parquet"
 DEMO_CODE = DATA / "simulation/code.json"
 DEMO_ROOT, DEMO_TRUTH = DATA / "simulation/recordings", DATA / "simulation/visibility.parquet"

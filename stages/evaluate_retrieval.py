@@ -7,7 +7,7 @@ from pipeline_lib.features.settings import PatchSettings
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.tables import read_rows
 from pipeline_lib.storage.vectors import TextVectors
-from stages.context import CAPTIONS, DATA, FEATURES, INDEX, PRISM_MODEL, STREAMS, Stage, run_stage
+from stages.context import CAPTIONS, DATA, FEATURES, INDEX, STREAMS, Stage, run_stage
 from stages.evaluation import trained_models, write_results
 from stages.tokens import token_source
 
@@ -17,9 +17,10 @@ def evaluate(stage: Stage) -> Results:
     from pipeline_lib.tasks.prism.evaluate.suite import PrismEvaluation
     from pipeline_lib.tasks.prism.model import Prism
 
+    device = choose_device(stage.machine.device)
     catalog = read_index(INDEX, "takes", "views", "steps", "narrations")
     return PrismEvaluation(
-        model=Prism.load(PRISM_MODEL).to(choose_device(stage.machine.device)),
+        models={name: Prism.load(folder).to(device) for name, folder in trained_models("prism").items()},
         catalog=catalog,
         tokens=token_source(stage, catalog, stage.section("prism.patches", PatchSettings)),
         features=FEATURES,

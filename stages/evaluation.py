@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from pipeline_lib.evaluation.scores import Results
+from pipeline_lib.evaluation.scores import NOTES, Results
 from pipeline_lib.evaluation.verdicts import write_verdicts
-from pipeline_lib.storage.files import mark_left_out
+from pipeline_lib.storage.files import mark_left_out, write_text
 from pipeline_lib.storage.schemas import SCORES
 from pipeline_lib.storage.tables import write_table
 from pipeline_lib.training.checkpoints import forget_finished
@@ -27,5 +27,7 @@ def write_results(stage: Stage, results: Results) -> None:
     write_table(DATA / "evaluation" / stage.variant / "measures.parquet", results.measures, SCORES)
     models = {} if stage.variant == "ranking" else trained_models(stage.variant.replace("retrieval", "prism"))
     write_verdicts(DATA / "evaluation" / stage.variant, results.scores, models)
+    if results.notes:
+        write_text(DATA / "evaluation" / stage.variant / NOTES, "\n".join(results.notes) + "\n")
     stage.problems += results.problems
     forget_finished(stage.store)

@@ -3,17 +3,29 @@
 import json
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pipeline_lib.datasets.catalog import Catalog, read_index
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME
-from pipeline_lib.training.settings import Input
-from stages.context import FEATURES, INDEX, PRISM_MODEL, RANKINGS, STREAMS, Stage
+from pipeline_lib.training.settings import Input, StepsFrom
+from stages.context import DATA, FEATURES, INDEX, PRISM_MODEL, RANKINGS, STREAMS, Stage
 
 LABELS = (INDEX / "takes.parquet", INDEX / "steps.parquet")
 TRAINING_RANKING = RANKINGS / "training.parquet"
+
+
+def label_files(stage: Stage) -> list[Path]:
+    """The tables of takes and of steps that grounding and recognition train on, as `steps_from` chooses them."""
+    folder: StepsFrom = stage.section("steps_from", StepsFrom)  # type: ignore[arg-type]
+    return [INDEX / "takes.parquet", DATA / folder / "steps.parquet"]
+
+
+def training_catalog(stage: Stage, *tables: str) -> Catalog:
+    """The takes with those steps, and these further tables of the index."""
+    return replace(read_index(INDEX, "takes", *tables), steps=read_index(label_files(stage)[1].parent, "steps").steps)
 
 
 @dataclass(frozen=True)

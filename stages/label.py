@@ -1,29 +1,45 @@
 """Gives steps to the takes that have none, with the `supervised` labelling model."""
 
-from pipeline_lib.datasets.catalog import read_index
+from pipeline_lib.datasets.catalog import Step, read_index
 from pipeline_lib.report.step_tables import write_step_tables
 from pipeline_lib.runtime.progress import counted, log
+from pipeline_lib.storage.schemas import STEPS
+from pipeline_lib.storage.tables import write_table
 from pipeline_lib.training.model_folder import holds_model
-from stages.context import DATA, FEATURES, INDEX, Stage, run_stage
+from stages.context import DATA, FEATURES, INDEX, SUPERVISED, Stage, run_stage
 
-_MODEL, _OUT = DATA / "models/labelling/supervised", DATA / "labels"
+_OUT = DATA / "labels"
 
 
 def main(stage: Stage) -> None:
     catalog = read_index(INDEX, "takes", "views", "steps")
     found = []
     unlabelled = {take.take for take in catalog.takes} - {step.take for step in catalog.steps}
-    if unlabelled and holds_model(_MODEL):
+    if unlabelled and holds_model(SUPERVISED):
         from pipeline_lib.tasks.labelling.data import load_takes
         from pipeline_lib.tasks.labelling.model import Labeller
         from pipeline_lib.tasks.labelling.spans import label_takes
 
-        found = label_takes(Labeller.load(_MODEL), load_takes(FEATURES, catalog, unlabelled)[0], catalog)
+        found = label_takes(Labeller.load(SUPERVISED), load_takes(FEATURES, catalog, unlabelled)[0], catalog)
         log.info("%s has the steps of %s.", _OUT / "steps.csv", counted(len(found), "take"))
     elif unlabelled:
         log.info("The labelling model was not trained, so no take is given steps.")
     spans = [span for each in found for span in each.spans]
     stage.problems += write_step_tables(_OUT, spans, stage.root, catalog.views, stage.machine)
+    training = {take.take for take in catalog.takes if take.split == "train"}
+    class_ids = {step.label: step.class_id for step in catalog.steps}
+    taught = [
+        Step(
+            take=s["take"],
+            start_seconds=s["start"],
+            end_seconds=s["end"],
+            label=s["label"],
+            class_id=class_ids[s["label"]],
+        )
+        for s in spans
+        if s["take"] in training and s["label"] in class_ids
+    ]
+    write_table(_OUT / "steps.parquet", catalog.steps + taught, STEPS)  # for `steps_from: labels`
 
 
 if __name__ == "__main__":

@@ -15,10 +15,10 @@ from pipeline_lib.storage.tables import refuse_newer
 from pipeline_lib.tasks.alignment.settings import AlignSettings
 from pipeline_lib.tasks.grounding.settings import CurriculumSettings, GroundingSettings, GroundingSwitches
 from pipeline_lib.tasks.labelling.settings import LabellingSettings, LabellingSwitches
-from pipeline_lib.tasks.prism.settings import PrismSettings, PrismSwitches
+from pipeline_lib.tasks.prism.settings import PrismSettings, PrismSwitches, StreamLossSettings
 from pipeline_lib.tasks.recognition.settings import PretrainingSettings, RecognitionSettings, RecognitionSwitches
 from pipeline_lib.tasks.subactions.settings import SubactionSettings, SubactionSwitches
-from pipeline_lib.training.settings import Input, TransferSettings
+from pipeline_lib.training.settings import Input, StepsFrom, TransferSettings
 from stages.context import PARAMS
 
 VERSION = 3
@@ -38,6 +38,7 @@ class Params:
     format_version: int = bounded(ge=1)
     seed: int = bounded(ge=0, lt=2**32)
     input: Input
+    steps_from: StepsFrom
     machine: MachineSettings
     dataset: DatasetSettings
     poses: PoseSettings
@@ -55,6 +56,7 @@ class Params:
     pretraining: PretrainingSettings
     recognition: RecognitionSettings
     prism: PrismSettings
+    prism_direct: StreamLossSettings
     share_patches: bool
     subactions: SubactionSettings
     evaluate: EvaluationSettings
@@ -62,6 +64,8 @@ class Params:
     def __post_init__(self) -> None:
         if self.input == "prism" and not self.models.prism.prism:
             raise ValueError("input is prism, but models.prism.prism is false")
+        if self.steps_from == "labels" and not self.models.labelling.supervised:
+            raise ValueError("steps_from is labels, but models.labelling.supervised is false")
 
     def frozen_models(self, stage: str) -> list[str]:
         """The names of the pretrained models that a stage loads."""

@@ -2,6 +2,7 @@
 
 from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.datasets.settings import PoseSettings
+from pipeline_lib.evaluation.scores import NOTES
 from pipeline_lib.evaluation.verdicts import read_verdicts
 from pipeline_lib.report import summary
 from pipeline_lib.report.page.sources import Sources
@@ -27,17 +28,22 @@ def main(stage: Stage) -> None:
 
     sources = Sources(DATA, stage.root, catalog, stage.machine, stage.store)
     poses, hand_distance = stage.section("poses", PoseSettings), stage.section("ranking.hand_distance", float)
-    verdicts = read_verdicts(sorted((DATA / "evaluation").iterdir()))
+    verdicts = read_verdicts(sorted(DATA.glob("evaluation/*")))
     beaten = [sentence for sentences in verdicts.values() for sentence in sentences]
+    notes = [
+        line for path in sorted(DATA.glob(f"evaluation/*/{NOTES}")) for line in path.read_text("utf-8").splitlines()
+    ]
     is_simulated = stage.root == DEMO_ROOT
     write_text(
         _PAGE,
-        render_page(sources, scores + measures, problems, poses, hand_distance, beaten, is_simulated=is_simulated),
+        render_page(
+            sources, scores + measures, problems, poses, hand_distance, beaten, notes, is_simulated=is_simulated
+        ),
     )
     problems += [{"stage": "report"} | vars(problem) for problem in sources.problems]
     write_table(_RESULTS / "problems.parquet", problems, ALL_PROBLEMS)
 
-    log.info("%s", "\n".join(summary.score_lines(summary.headlines(scores), "task", "model", "metric")))
+    log.info("%s", "\n".join(summary.score_lines(summary.headlines(scores), "task", "model", "metric") + notes))
     for sentence in beaten:
         log.warning("%s", sentence)
     if problems:

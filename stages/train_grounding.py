@@ -4,12 +4,11 @@ import shutil
 from pathlib import Path
 from typing import get_type_hints
 
-from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.tables import read_table
 from pipeline_lib.tasks.grounding.settings import MODELS, CurriculumSettings, GroundingSettings, WindowSettings
-from stages.context import ALIGNED, DATA, INDEX, Stage, run_stage
-from stages.inputs import LABELS, TRAINING_RANKING
+from stages.context import ALIGNED, DATA, Stage, run_stage
+from stages.inputs import TRAINING_RANKING, label_files, training_catalog
 from stages.training import TrainedModel, TrainingJob, train_or_leave_out
 
 _PROJECTION = DATA / "models/align/projection"
@@ -25,7 +24,7 @@ def train(stage: Stage, job: TrainingJob) -> TrainedModel:
     run = GroundingRun(
         name=stage.variant,
         aligned=ALIGNED,
-        data=load_partition(ALIGNED, read_index(INDEX, "takes", "steps"), rankings),
+        data=load_partition(ALIGNED, training_catalog(stage), rankings),
         windows=stage.section("grounding.windows", WindowSettings),
         network_name=network,
         network=stage.section(f"grounding.{network}", get_type_hints(GroundingSettings)[network]),
@@ -43,7 +42,7 @@ def train(stage: Stage, job: TrainingJob) -> TrainedModel:
 
 def main(stage: Stage) -> None:
     ranking = [TRAINING_RANKING] * MODELS[stage.variant].distils
-    inputs = [*LABELS, ALIGNED / "index.parquet", ALIGNED / "steps.parquet", _PROJECTION, *ranking]
+    inputs = [*label_files(stage), ALIGNED / "index.parquet", ALIGNED / "steps.parquet", _PROJECTION, *ranking]
     train_or_leave_out(stage, "grounding", train, inputs)
 
 

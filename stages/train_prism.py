@@ -1,4 +1,7 @@
-"""Trains PRISM, and writes both of its streams for every view."""
+"""Trains PRISM, and writes both of its streams for every view.
+
+With the argument `prism_direct`, it trains our variant, whose streams are not written.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +12,7 @@ from pipeline_lib.storage import schemas
 from pipeline_lib.storage.files import mark_left_out
 from pipeline_lib.storage.tables import read_rows
 from pipeline_lib.storage.vectors import LIBRARY, TextVectors
-from pipeline_lib.tasks.prism.settings import PrismSettings
+from pipeline_lib.tasks.prism.settings import PrismSettings, StreamLossSettings
 from stages.context import CAPTIONS, DATA, FEATURES, INDEX, STREAMS, Stage, run_stage
 from stages.inputs import MethodInputs
 from stages.tokens import token_source
@@ -28,7 +31,10 @@ def train(stage: Stage, job: TrainingJob) -> TrainedModel:
     machine = replace(stage.machine, device=job.device)
     text = stage.section("text", TextSettings)
     vectors = TextVectors.read(_TEXT)
+    if stage.variant:
+        settings = replace(settings, **vars(stage.section(stage.variant, StreamLossSettings)))
     run = PrismRun(
+        name=stage.variant or "prism",
         catalog=catalog,
         captions=read_rows(CAPTIONS, schemas.CAPTIONS),
         text=vectors,
@@ -45,7 +51,8 @@ def train(stage: Stage, job: TrainingJob) -> TrainedModel:
 
     def save(folder: Path) -> None:
         model.save(folder)
-        write_streams(model, folder, catalog.views, run.tokens, STREAMS)
+        if not stage.variant:
+            write_streams(model, folder, catalog.views, run.tokens, STREAMS)
 
     return TrainedModel(save, curves)
 
@@ -53,7 +60,7 @@ def train(stage: Stage, job: TrainingJob) -> TrainedModel:
 def main(stage: Stage) -> None:
     inputs = [INDEX / "takes.parquet", *MethodInputs(FEATURES).identity, CAPTIONS, _TEXT]
     train_or_leave_out(stage, "prism", train, inputs)
-    if stage.writes and not STREAMS.exists():
+    if stage.writes and not stage.variant and not STREAMS.exists():
         mark_left_out(STREAMS, "PRISM was not trained")
 
 

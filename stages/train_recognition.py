@@ -1,16 +1,15 @@
-"""Trains one recognition model: `plain`, `vi_encoder` or `ranked`.
+"""Trains one recognition model: `plain`, `vi_encoder`, `ranked` or `context`.
 
 It takes the features from before `align`, so that pre-training sees no label, not even at second hand.
 """
 
-from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.tables import read_table
-from pipeline_lib.tasks.recognition.settings import PretrainingSettings, RecognitionSettings
+from pipeline_lib.tasks.recognition.settings import MODELS, PretrainingSettings, RecognitionSettings
 from pipeline_lib.training.outcomes import Curves
 from stages.context import INDEX, Stage, run_stage
-from stages.inputs import LABELS, TRAINING_RANKING, method_inputs
+from stages.inputs import TRAINING_RANKING, label_files, method_inputs, training_catalog
 from stages.training import TrainedModel, TrainingJob, train_or_leave_out
 
 
@@ -20,9 +19,10 @@ def train(stage: Stage, job: TrainingJob) -> TrainedModel:
     from pipeline_lib.tasks.recognition.train import RecognitionRun
     from pipeline_lib.training.corpus import load_partition
 
-    catalog = read_index(INDEX, "takes", "views", "steps", "classes")
+    catalog = training_catalog(stage, "views", "classes")
     settings = stage.section("recognition", RecognitionSettings)
-    rankings = read_table(TRAINING_RANKING, schemas.RANKINGS) if stage.variant == "ranked" else None
+    pairing, has_context = MODELS[stage.variant]
+    rankings = read_table(TRAINING_RANKING, schemas.RANKINGS) if pairing == "ranked" else None
     inputs = method_inputs(stage)
     run = RecognitionRun(
         name=stage.variant,
@@ -41,16 +41,18 @@ def train(stage: Stage, job: TrainingJob) -> TrainedModel:
         pretraining = stage.section("pretraining", PretrainingSettings)
         timesformer = locate_model(settings.timesformer, stage.workspace) if settings.timesformer else None
         model = run.new_model(pretraining, timesformer).to(device)
-        if stage.variant != "plain":
-            curves = run.pretrain(model, "ranked" if stage.variant == "ranked" else "vi_encoder", pretraining)
+        if pairing:
+            curves = run.pretrain(model, pairing, pretraining)
     if job.updates:
         curves += [row | {"epoch": len(curves) + row["epoch"]} for row in run.fine_tune(model)]
+        if has_context:
+            run.add_context(model, curves)
     return TrainedModel(inputs.bundling(model.save), curves)
 
 
 def main(stage: Stage) -> None:
-    ranking = [TRAINING_RANKING] * (stage.variant == "ranked")
-    inputs = [*LABELS, INDEX / "classes.parquet", *method_inputs(stage).identity, *ranking]
+    ranking = [TRAINING_RANKING] * (MODELS[stage.variant].pairing == "ranked")
+    inputs = [*label_files(stage), INDEX / "classes.parquet", *method_inputs(stage).identity, *ranking]
     train_or_leave_out(stage, "recognition", train, inputs)
 
 

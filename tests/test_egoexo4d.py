@@ -7,6 +7,7 @@ import torch
 
 from pipeline_lib.datasets.egoexo4d import aria
 from pipeline_lib.datasets.egoexo4d.scene import read_take_scene
+from pipeline_lib.datasets.reader import SceneRequest
 from pipeline_lib.evaluation.rankings import evaluate_rankings
 from pipeline_lib.features.extract import collect_features, open_cache
 from pipeline_lib.ranking.table import best_exo_choices
@@ -168,9 +169,9 @@ def test_a_gap_takes_the_nearest_pose_and_says_so(found, take):
 
 def test_a_trajectory_is_parsed_once(root, found, store, monkeypatch):
     files = [file for file in found.catalog.pose_files if file.take == "csv"]
-    first, _ = read_take_scene(root, files, INSTANTS, store)
+    first = read_take_scene(request := SceneRequest(root, [], files, INSTANTS, None, store)).scene
     monkeypatch.setattr(aria, "read_trajectory", None)
-    np.testing.assert_array_equal(read_take_scene(root, files, INSTANTS, store)[0].ego, first.ego)
+    np.testing.assert_array_equal(read_take_scene(request).scene.ego, first.ego)
 
 
 def test_annotations(found):

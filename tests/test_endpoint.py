@@ -52,6 +52,7 @@ def test_requests_are_bounded_carry_the_key_and_are_never_repeated(caption):
     assert [(row["invariant"], row["variant"], row["leaks"]) for row in first.captions] == [
         ("Stirs the tea.", "A bright kitchen.", False)
     ] * 3
+    assert all(row["hinted"] for row in first.captions)
     assert (len(server.requests), server.most_in_flight) == (6, 2)
     assert {(each["path"], each["key"]) for each in server.requests} == {("/v1/chat/completions", f"Bearer {KEY}")}
     contents = [each["body"]["messages"][0]["content"] for each in server.requests]

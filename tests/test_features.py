@@ -93,7 +93,7 @@ def test_a_crash_or_a_hang_in_the_decoder_costs_that_view_alone(tmp_path, collec
 
 
 def test_extraction_and_training_need_no_more_than_a_lean_worker_has():
-    script = "import sys, pipeline_lib.features.extraction, pipeline_lib.training.loop; print(*sys.modules)"
+    script = "import sys, pipeline_lib.features.extractor, pipeline_lib.training.loop; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "torch" in modules and not {"dvc", "polars", "pydantic", "scipy", "ruamel"} & set(modules)
 

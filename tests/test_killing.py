@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pipeline_lib.methods.prism import update_ema
 from pipeline_lib.runtime.workers import run_in_workers
 from pipeline_lib.storage.store import Store
 from pipeline_lib.tasks.prism.train import PrismWithTarget
@@ -101,7 +102,7 @@ def train_prism(store, key="key", fail_at=None):
     objective, drawn = prism.objective(learner.model, prism.Clips(), learner, batches=8), []
 
     def after_update():
-        learner.update_ema(0.9)
+        update_ema(learner.target, learner.model.encoder, 0.9)
         drawn.append(None)
         if len(drawn) == fail_at:
             raise KeyboardInterrupt

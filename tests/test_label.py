@@ -10,9 +10,8 @@ import polars as pl
 import pytest
 
 from pipeline_lib import InputError, label, load_table
-from pipeline_lib.datasets.benchmarks.egoexolearn import Span
 from pipeline_lib.datasets.catalog import View
-from pipeline_lib.datasets.frame_numbers import video_frames
+from pipeline_lib.datasets.frame_numbers import TakeSpan, video_frames
 from pipeline_lib.tasks.labelling.spans import LabelledTake, worth_labelling
 from tests.builders.feature_sets import feature_set, on_features
 from tests.builders.reading import complaints, read
@@ -162,10 +161,63 @@ def test_frame_numbers_follow_each_cameras_rate_and_offset(tmp_path, suffix):
         View(take="t", camera="fast", is_ego=False, path=f"fast.{suffix}", offset_seconds=0.5),
         View(take="t", camera="uneven", is_ego=False, path="uneven.mp4"),
     ]
-    spans = [Span("t", None, 0, 0.25), Span("t", None, 1, 2.05), Span("t", "fast", 3.25, 9)]
+    spans = [TakeSpan("t", None, 0, 0.25), TakeSpan("t", None, 1, 2.05), TakeSpan("t", "fast", 3.25, 9)]
     frames, problems = video_frames(tmp_path, views, spans, MACHINE)
     assert not problems and [[tuple(each.values()) for each in own] for own in frames] == [
         [("uneven", 0, 3)],
         [("fast", 15, 47), ("uneven", 4, 7)],
         [("fast", 83, 90)],
     ]
+
+
+def with_other_rooms(root, takes):
+    """Camera `a` shows the steps in other values in every second take, as if from another room."""
+    feature_set(root, cameras=("head", "a"), takes=takes)
+    for take in range(1, takes, 2):
+        np.save(root / f"t{take}/a.npy", np.roll(np.load(root / f"t{take}/a.npy"), 3, axis=1))
+    return root
+
+
+def keep_steps(root, *takes):
+    lines = (root / "steps.csv").read_text().splitlines(keepends=True)
+    (root / "steps.csv").write_text(HEADER + "".join(line for line in lines if line.split(",")[0] in takes))
+
+
+@pytest.mark.parametrize(("in_step", "method"), [(True, "distilled"), (False, "supervised")])
+def test_the_command_distils_only_where_cross_validation_shows_a_gain(tmp_path, in_step, method):
+    keep_steps(root := with_other_rooms(tmp_path / "root", 14), "t0", "t1")
+    for path in [] if in_step else [root / f"t{take}/a.npy" for take in range(2, 14)]:
+        np.save(path, np.load(path)[::-1])
+    settings = {"dataset": {"features": {"rows_per_second": 1}, "ego_camera": "head"}, "labelling": {"network": False}}
+    (params := tmp_path / "params.yaml").write_text(json.dumps(settings | {"features": {"rows_per_second": 1}}))
+    label(root, tmp_path / "out", params=params)
+    assert json.loads((tmp_path / "out/model/model.json").read_text())["method"] == method
+    assert "learning from the unlabelled takes" in (tmp_path / "out/index.html").read_text()
+    assert label(root, tmp_path / "one", cameras="a", model=tmp_path / "out", params=params)["take"].n_unique() == 12
+
+
+def test_unlabelled_takes_teach_labelling_recognition_and_the_projection(tmp_path, tiny, run):
+    keep_steps(root := with_other_rooms(tmp_path / "root", 16), "t0", "t1", "t2", "t4", "t6")
+    workspace = on_features(tmp_path / "w", tiny, root)
+    workspace.set(dataset={"split": {"held_out_share": 0}})
+    run(workspace, "index", "features", "rank", "embed_steps")
+    run(workspace, *(f"train_labelling@{name}" for name in ("supervised", "self_trained", "distilled")))
+    run(workspace, "evaluate_labelling", "label")
+    taught = load_table("labels/steps")
+    assert set(taught["take"]) == {f"t{n}" for n in range(16)} and not taught["class_id"].null_count()
+
+    def in_the_other_room(table, column):
+        return load_table(table).filter(take="t1").select(column).mean().item()
+
+    found = {
+        name: in_the_other_room(f"predictions/labelling/{name}", "accuracy") for name in ("self_trained", "distilled")
+    }
+    assert found["distilled"] > 0.85 > found["self_trained"]
+    right, nearest = [], []
+    for changes in [{}, {"steps_from": "labels"}, {"steps_from": "index", "align": {"distillation_weight": 1}}]:
+        workspace.set(**changes)
+        run(workspace, "train_recognition@plain", "evaluate_recognition", "align")
+        right.append(in_the_other_room("predictions/recognition/plain", pl.col("place") == 1))
+        exo, ego = (np.load(f"data/aligned/t1/{camera}.npz")["features"] for camera in ("a", "head"))
+        nearest.append((exo * ego).sum(axis=1).mean())
+    assert right[1] == 1 > right[0] and min(nearest[1:]) > nearest[0] + 0.1

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from pipeline_lib.methods.context import with_context
+from pipeline_lib.methods.curriculum import Phase, teacher_weights
 from pipeline_lib.methods.labelling import BACKGROUND, Clock, Linear, Supervised, TakeFeatures, ViewFeatures, labels_of
+from pipeline_lib.methods.labelling.distillation import Teacher, distil
 from pipeline_lib.methods.labelling.kernel import fit_kernel
 from pipeline_lib.methods.labelling.linear import viterbi
 from pipeline_lib.methods.labelling.sequence import SequenceModel
@@ -129,3 +131,47 @@ def test_the_posteriors_equal_those_of_the_whole_transition_matrix():
 
 def test_the_context_of_a_ramp_is_the_ramp_and_its_slope():
     assert with_context(np.arange(41.0)[:, None], 2)[20] == pytest.approx([20, 20, 4, 20, 12], rel=0.03)
+
+
+def in_many_rooms(count, seed):
+    """Each take's camera `a` has a room of its own, which turns its features. The ego's are the same everywhere."""
+    random, made = np.random.default_rng(seed), []
+    for number, take in enumerate(takes(count, seed, [("ego", 0.5), ("a", 0.3)])):
+        ego, exo = take.views
+        turned = np.roll(exo.features, 4 * (number % 3), axis=1) + random.normal(0, 0.1, 12)
+        made.append(take.seen_from([replace(ego, is_ego=True), replace(exo, features=turned)]))
+    return made
+
+
+def test_all_views_teach_a_single_one_what_it_cannot_teach_itself():
+    labelled, tested = in_many_rooms(7, 0)[::3], in_many_rooms(9, 2)
+    unlabelled = [replace(take, labels=None) for take in in_many_rooms(12, 1)]
+    out_of_step = [
+        t.seen_from([t.views[0], replace(t.views[1], features=t.views[1].features[::-1])]) for t in unlabelled
+    ]
+
+    def fit(own, is_last):
+        return Supervised.fit(own, STEPS, network=False)
+
+    def after(views, own):
+        return accuracy(distil(fit(labelled, True), labelled, own, fit, Teacher(views=views)), tested, "a")
+
+    controls = after("all", []), after("own", unlabelled), after("all", out_of_step)
+    assert after("all", unlabelled) > 0.8 and max(controls) < 0.7
+
+
+def test_the_teacher_follows_the_ranks_and_the_curriculum(model):
+    [take] = takes(1, 3, [("a", 0.1), ("b", 0.1)])
+    wrong = np.where(take.truth < 0, -1, (take.truth + 1) % STEPS)
+    second_half = (np.arange(take.length) >= take.length // 2).astype(int)
+    ranked = take.seen_from(
+        [replace(take.views[0], ranks=second_half), ViewFeatures("b", np.eye(12)[wrong], ranks=1 - second_half)]
+    )
+    of_the_best = np.where(second_half, wrong, take.truth)
+    [by_rank] = Teacher(rank_decay=0.1).label(model, ranked, Phase(1, True))
+    [alike] = Teacher(rank_decay=1).label(model, ranked, Phase(1, True))
+    assert np.mean(by_rank.labels == of_the_best) > 0.9 > np.mean(alike.labels == of_the_best)
+    for view in Teacher(curriculum=True).label(model, ranked, Phase(1, False)):
+        assert len(view.views) == 1 and np.mean(view.labels == of_the_best) > 0.9
+    weights = teacher_weights(np.array([0, 2, -1, 1]), np.array([0.5, 1, 1, 0.5]), 0.5)
+    assert weights == pytest.approx(np.array([0.5, 0.25, 0.5, 0.25]) / 0.375)

@@ -1,12 +1,15 @@
+import itertools
 import math
 
+import numpy as np
 import pytest
 import torch
 
 from pipeline_lib.methods.curriculum import info_nce
 from pipeline_lib.methods.grounding.dense import framewise_bce
 from pipeline_lib.methods.grounding.regression import span_losses
-from pipeline_lib.methods.recognition import symmetric_info_nce
+from pipeline_lib.methods.prism import leak_penalty
+from pipeline_lib.methods.recognition import context_posteriors, symmetric_info_nce
 
 T = torch.tensor
 
@@ -59,3 +62,19 @@ def test_the_pair_loss_equals_a_loop():
     assert symmetric_info_nce(first, second, present, overlapping, 0.2).item() == pytest.approx(
         sum(terms) / 8, rel=1e-5
     )
+
+
+def test_context_posteriors_equal_a_sum_over_all_sequences():
+    random = np.random.default_rng(0)
+    probabilities, transitions, [shares] = (random.dirichlet(np.ones(3), n) for n in (4, 3, 1))
+    expected = np.zeros((4, 3))
+    for path in map(np.array, itertools.product(range(3), repeat=4)):
+        likelihoods = 0.8 * probabilities[range(4), path] / shares[path] + 0.2
+        expected[range(4), path] += shares[path[0]] * transitions[path[:-1], path[1:]].prod() * likelihoods.prod()
+    assert context_posteriors(probabilities, transitions, shares, 0.2) == pytest.approx(expected / expected[0].sum())
+
+
+def test_the_leak_penalty_sees_the_room_in_a_stream_but_not_an_action_that_goes_with_it():
+    action, room = torch.eye(4)[[0, 0, 0, 1, 1, 1]], torch.eye(4)[[2, 2, 3, 3, 3, 2]]
+    assert leak_penalty(3 * action, action, room).item() == pytest.approx(0, abs=1e-12)
+    assert leak_penalty(action + room, action, room) > 10 * leak_penalty(action + 0.1 * room, action, room) > 0

@@ -25,7 +25,7 @@ def test_every_model_is_scored_beside_its_controls_on_the_same_items(workspace):
     scores = workspace.scores()
     for task, metric, models in [
         ("grounding", "mean_recall", ["prior", "similarity", "plain", "distilled", "dense", "dense_distilled"]),
-        ("recognition", "top1", ["majority", "plain", "vi_encoder", "ranked"]),
+        ("recognition", "top1", ["majority", "plain", "vi_encoder", "ranked", "context"]),
     ]:
         counts = [
             [scores[task, model, subset, metric]["count"] for subset in ("all", "best", "middle", "worst")]
@@ -34,11 +34,11 @@ def test_every_model_is_scored_beside_its_controls_on_the_same_items(workspace):
         assert counts == [counts[0]] * len(models) and counts[0][0] == sum(counts[0][1:])
     for task, subset, metric, models in [
         ("labelling", "fused", "accuracy", ["clock", "linear", "supervised"]),
-        ("labelling", "worst", "accuracy", ["clock", "linear", "supervised"]),
+        ("labelling", "worst", "accuracy", ["clock", "linear", "supervised", "self_trained", "distilled"]),
         ("labelling", "ego", "accuracy", ["clock", "linear", "supervised"]),
         ("grounding", "fused", "mean_recall", ["prior", "similarity", "plain", "dense"]),
         ("recognition", "fused", "top1", ["majority", "plain"]),
-        ("retrieval", "ego2exo", "recall@5", ["chance", "backbone", "prism"]),
+        ("retrieval", "ego2exo", "recall@5", ["chance", "backbone", "prism", "prism_joined", "prism_direct"]),
         ("probes", "action", "top1", ["majority", "backbone", "prism", "prism_variant"]),
         ("cross_view_recognition", "exo2ego", "top1", ["majority", "backbone", "prism"]),
         ("phases", "all", "f1", ["chance", "frame_number", "backbone", "prism"]),
@@ -53,9 +53,16 @@ def test_every_model_is_scored_beside_its_controls_on_the_same_items(workspace):
 def test_an_interval_comes_from_resampling_the_takes(workspace):
     """With two takes, a quarter of all resamples hold only one of them. So each bound is one take's own score."""
     items = pipeline_lib.load_table("predictions/grounding/dense", workspace.folder)
-    low, high = sorted(items.group_by("take").mean()["iou"])
+    low, high = sorted(items.select("take", "iou").group_by("take").mean()["iou"])
     row = workspace.scores()["grounding", "dense", "all", "mean_iou"]
     assert low < high and (row["low"], row["value"], row["high"]) == pytest.approx((low, items["iou"].mean(), high))
+
+
+def test_supervision_by_labels_is_named_beside_prisms_scores(workspace):
+    sentence = "The model prism_direct is supervised by labels"
+    assert sentence in (workspace.folder / "data/report/index.html").read_text("utf-8").partition("<h2>Scores")[2]
+    captions = pipeline_lib.load_table("captions", workspace.folder).filter(source="annotations")
+    assert captions["variant"].str.contains(r"in a room with [a-z ]+ walls").all()
 
 
 def test_dvc_shows_metrics_and_plots(workspace):

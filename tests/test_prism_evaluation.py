@@ -20,7 +20,7 @@ from pipeline_lib.tasks.prism.evaluate import egoexolearn as tasks
 from pipeline_lib.tasks.prism.evaluate.embedding import POOLINGS, ClipEmbeddings
 from pipeline_lib.tasks.prism.evaluate.phases import PhaseSet, PhaseVideo, evaluate_phases
 from pipeline_lib.tasks.prism.evaluate.probes import evaluate_skill
-from pipeline_lib.tasks.prism.evaluate.retrieval import best_backbone, evaluate_retrieval
+from pipeline_lib.tasks.prism.evaluate.retrieval import best_backbone, evaluate_retrieval, evaluate_step_retrieval
 from pipeline_lib.tasks.prism.evaluate.unscene import in_wrong_room
 
 
@@ -191,3 +191,22 @@ def test_association_files_name_their_fault(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({"0": {"query": {}}}))
     with pytest.raises(InputError, match=r"a\.json: it is not a set of questions"):
         egoexolearn.read_associations(tmp_path / "a.json")
+
+
+def test_step_retrieval_is_not_helped_by_knowing_the_room_as_finding_the_moment_is():
+    rooms = {"w": 0, "x": 0, "y": 1, "z": 1}
+    scores = {}
+    for knows, vector_of in {
+        "take": lambda take, _, moment: np.eye(4)["wxyz".index(take)],
+        "step": lambda take, _, moment: np.r_[np.eye(3)[moment], 2 * np.eye(2)[rooms[take]]],
+    }.items():
+        own = clips("wxyz", ["ego", "a"], vector_of, environment=np.repeat(["near", "far"], 12))
+        found = evaluate_step_retrieval(own, own.vectors["prism"], own.take == "w", 100).scores
+        scores[knows] = values(found, "top1") | values(
+            evaluate_retrieval(own, own.vectors["prism"], 100).scores, "recall@5"
+        )
+    assert [row["count"] for row in found if row["model"] == "prism"] == [24, 24, 6]
+    for subset in ("other_take", "other_room", "wrong_room"):
+        assert (scores["take"]["prism", subset], scores["step"]["prism", subset]) == (0, 1)
+        assert scores["step"]["chance", subset] == pytest.approx(1 / 3)
+    assert scores["take"]["prism", "average"] == 1

@@ -16,9 +16,9 @@ from tests.builders.workspace import Workspace
 
 RECORDED = EARLIER / "recorded.json"
 MODELS = {
-    "labelling": ["clock", "linear", "supervised"],
+    "labelling": ["clock", "linear", "supervised", "self_trained", "distilled"],
     "grounding": ["plain", "distilled", "dense", "dense_distilled"],
-    "recognition": ["plain", "vi_encoder", "ranked"],
+    "recognition": ["plain", "vi_encoder", "ranked", "context"],
     "subactions": ["crossfit", "crossfit_single", "cte", "ude"],
 }
 CASES = {
@@ -69,7 +69,7 @@ def test_seeded_losses_and_predictions_are_the_recorded_ones(tmp_path, tiny, run
     )
     workspace.set(**CASES[case])
     run(workspace, "simulate", "index", "features", "rank", "embed_steps", "align")
-    run(workspace, "caption", "embed_text", "train_prism", "evaluate_retrieval")
+    run(workspace, "caption", "embed_text", "train_prism", "train_prism@prism_direct", "evaluate_retrieval")
     for task, models in MODELS.items():
         run(workspace, *(f"train_{task}@{model}" for model in models), f"evaluate_{task}")
 

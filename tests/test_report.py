@@ -49,7 +49,8 @@ def test_the_page_stands_alone_and_the_slider_shows_each_seconds_ranks(demo, bro
     )
     prior = demo.scores()["grounding", "prior", "all", "mean_recall"]
     assert (
-        f"{prior['value']:.3f} {prior['low']:.3f} to {prior['high']:.3f}" in page.locator(".control").first.inner_text()
+        f"{prior['value']:.3f} {prior['low']:.3f} to {prior['high']:.3f}"
+        in page.locator(".control", has_text="prior").first.inner_text()
     )
     assert "simulated" in page.inner_text(".notice:visible") and page.locator("#prism .chart").count() == 2
 

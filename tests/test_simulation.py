@@ -47,7 +47,7 @@ def test_a_wall_hides_half_of_a_ball():
 
 def test_drawing_within_rectangles_equals_drawing_everywhere(monkeypatch):
     random = np.random.default_rng(0)
-    room, poses = furnish(random), look_at(random.uniform([-2, -2, 1], 2, (12, 3)), random.normal(size=(12, 3)))
+    room, poses = furnish(random)[0], look_at(random.uniform([-2, -2, 1], 2, (12, 3)), random.normal(size=(12, 3)))
 
     def pictures():
         canvases = [Canvas(Projector(48, 32, 80), pose, 1) for pose in poses]

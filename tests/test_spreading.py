@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from pipeline_lib.features import extractor
-from pipeline_lib.runtime.devices import Batcher
+from pipeline_lib.runtime.devices import Batcher, batch_tensors
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.machine import usable_cores
 from pipeline_lib.training import launching
@@ -62,13 +62,12 @@ def test_a_stage_starts_torchrun_whose_ranks_end_with_it_and_carry_on(tmp_path, 
 def test_padding_a_batch_for_a_cuda_graph_changes_no_loss(tmp_path):
     _, objective = grounding(small_corpus(tmp_path), "regression")
     batches = [objective.draw(replace(ODD_BATCH, number=number), padded=True) for number in range(5)]
-    assert len({tuple(array.shape for array in batch.values()) for batch in batches}) == 1
+    assert len({tuple(array.shape for array in batch_tensors(batch)) for batch in batches}) == 1
     bare = objective.draw(ODD_BATCH, padded=False)
-    batches[0]["lots"][:, : bare["lots"].shape[1]] = bare["lots"]
-    assert bare["rows"].shape[1] < 64
-    torch.testing.assert_close(
-        *(objective.terms({k: torch.from_numpy(a) for k, a in b.items()}) for b in (bare, batches[0]))
-    )
+    rows = bare.rows.shape[1]
+    assert rows < 64
+    batches[0].distillation.time_negatives.uniform[:, :rows] = bare.distillation.time_negatives.uniform
+    torch.testing.assert_close(objective.terms(bare), objective.terms(batches[0]))
 
 
 def test_accumulated_batches_make_the_update_of_their_union():

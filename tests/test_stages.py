@@ -6,6 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
+from pipeline_lib import TakeDataset
+from pipeline_lib.tasks.grounding.data import read_aligned_text
 from tests.builders.download import Download
 from tests.builders.feature_sets import feature_set, on_features
 from tests.builders.videos import write_numbered
@@ -245,3 +247,36 @@ def test_crossfit_finds_steps_in_any_order_on_takes_that_it_never_saw(tmp_path, 
     scores = workspace.scores("evaluation/subactions/scores.parquet")
     mof = {model: scores["subactions", model, "all", "mof"]["value"] for model in ("crossfit", "equal_split")}
     assert mof["crossfit"] > 0.95 > 0.7 > mof["equal_split"]
+
+
+def test_out_of_fold_features_fit_the_training_labels_no_better_than_a_new_takes(tmp_path, tiny, run):
+    root = feature_set(tmp_path / "root", takes=10)
+    for number, path in enumerate(root.glob("t*/*.npy")):  # noise alone, which can only be learned by heart
+        np.save(path, np.random.default_rng(number).normal(size=(len(np.load(path)), 400)))
+    workspace, right = on_features(tmp_path / "w", tiny, root), []
+    workspace.set(dataset={"split": {"held_out_share": 0}}, align={"training": {"epochs": 10}})
+    run(workspace, *PREPARE[:-1])
+    for out_of_fold in (False, True):
+        workspace.set(align={"out_of_fold": out_of_fold})
+        run(workspace, "align")
+        takes = TakeDataset(features="aligned")
+        text = read_aligned_text(workspace.folder / "data/aligned", takes.labels).vectors
+        named = [(take.features.numpy() @ text.T).argmax(axis=2) == take.labels[:, None].numpy() for take in takes]
+        right.append(np.concatenate(named).mean())
+    assert right[0] > 0.8 and right[1] < 0.45
+
+
+def test_context_names_a_hidden_step_from_its_neighbours_only_where_steps_have_an_order(tmp_path, tiny, run):
+    gains = []
+    for ordered in (True, False):
+        root = feature_set(tmp_path / f"root{ordered}", tuple("abcdef"), ["a"], takes=16, ordered=ordered)
+        for take, start, end, _ in (line.split(",") for line in (root / "steps.csv").read_text().split()[1::2]):
+            if int(take[1:]) < 3:  # every second step of the reported takes is hidden
+                rows = np.load(root / f"{take}/a.npy")
+                rows[int(start) : int(end)] = 1 / 6
+                np.save(root / f"{take}/a.npy", rows)
+        workspace = on_features(tmp_path / f"w{ordered}", tiny, root, ego=None)
+        workspace.set(recognition={"training": {"epochs": 10}})
+        run(workspace, *PREPARE[:4], RECOGNITION[0], "train_recognition@context", RECOGNITION[3])
+        gains.append(value(workspace, "recognition", "context") - value(workspace, "recognition", "plain"))
+    assert gains[0] > 0.25 > gains[1]

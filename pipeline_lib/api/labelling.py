@@ -33,7 +33,7 @@ from pipeline_lib.storage.store import Store
 from pipeline_lib.storage.tables import write_table
 from pipeline_lib.tasks.labelling.data import load_takes
 from pipeline_lib.tasks.labelling.evaluate import cross_validated_scores
-from pipeline_lib.tasks.labelling.model import Labeller, train_labeller
+from pipeline_lib.tasks.labelling.model import Labeller, LabellingRun
 from pipeline_lib.tasks.labelling.settings import LabellingSettings
 from pipeline_lib.tasks.labelling.spans import LabelledTake, label_takes, worth_labelling
 from pipeline_lib.training.model_folder import holds_model
@@ -42,6 +42,8 @@ from pipeline_lib.training.transfer import require_same_inputs
 
 _COLUMNS = {"take": pl.String, "start": pl.Float64, "end": pl.Float64, "label": pl.String, "confidence": pl.Float64}
 _SUGGESTED = 3
+_MOST_LABELLED_TO_DISTIL = 30
+_LEAST_GAIN = 0.01
 
 
 def label(
@@ -89,19 +91,37 @@ def label(
         _name_unreadable({view.take for view in views} - {take.name for take in takes if take.views}, catalog)
         if folder and given and takes:
             require_same_inputs(folder, given.recipes, {"features": recipe})
+        run = LabellingRun(takes=takes, steps=steps, recipe=recipe, settings=settings, seed=seed, device=machine.device)
         try:
-            labeller = given or train_labeller("supervised", takes, steps, recipe, settings, seed, machine.device)
+            labeller = given or run.train("supervised")
         except NotTrainable as error:
             summarize_problems(catalog.problems, "`crossview check`")
             raise InputError(root, error.reason, error.remedy) from error
-        found = label_takes(labeller, [take for take in takes if take.labels is None and take.views], catalog)
+        kept, notes = (labeller, []) if given else _distilled_if_it_helps(run, labeller)
+        # The student would only repeat, with more confidence, what the teacher told it of a take with several cameras.
+        found = label_takes(labeller, run.teachable, catalog)
+        found += label_takes(kept, [take for take in run.unlabelled if len(take.views) == 1], catalog)
+        found.sort(key=lambda each: each.take)
 
     if len(labeller.steps) == 1:
         log.warning("The labels have one step name, so the model only tells %r from no step.", labeller.steps[0])
     spans = [span for each in found for span in each.spans]
     _write_steps(out, spans, root, catalog, machine, store)
-    _report(out, labeller, found, catalog, defaults, is_new=given is None)
+    _report(out, labeller, None if given else kept, found, notes, catalog, defaults)
     return pl.DataFrame(spans, _COLUMNS)
+
+
+def _distilled_if_it_helps(run: LabellingRun, supervised: Labeller) -> tuple[Labeller, list[str]]:
+    """The model to keep, and a sentence on the choice if there was one to make."""
+    if not 2 <= len(run.labelled) <= min(len(run.teachable), _MOST_LABELLED_TO_DISTIL):
+        return supervised, []
+    gains = run.distillation_gains()
+    helps = gains.mean() > max(_LEAST_GAIN, gains.std(ddof=1) / len(gains) ** 0.5)
+    sentence = (
+        f"By cross-validation, learning from the unlabelled takes too changes one camera's accuracy by "
+        f"{gains.mean():+.3f}, so the model {'does' if helps else 'does not'}."
+    )
+    return run.train("distilled", supervised.method) if helps else supervised, [sentence]
 
 
 def _catalog(
@@ -163,15 +183,21 @@ def _write_steps(
 
 
 def _report(
-    out: Path, model: Labeller, found: list[LabelledTake], catalog: Catalog, defaults: Defaults, *, is_new: bool
+    out: Path,
+    model: Labeller,
+    kept: Labeller | None,
+    found: list[LabelledTake],
+    notes: list[str],
+    catalog: Catalog,
+    defaults: Defaults,
 ) -> None:
-    """Writes the model, its scores and the page, and says what to label next."""
+    """Writes the page, and says what to label next. With a new model `kept`, also that and the scores of `model`."""
     scores, held_out = [], []
-    if is_new:
+    if kept:
         assert isinstance(model.method, Supervised)
         scores = cross_validated_scores(model.method, defaults.section("evaluate", EvaluationSettings).resamples)
         held_out = model.method.held_out
-        model.save(out / "model")
+        kept.save(out / "model")
         write_verdicts(out / "model", scores, {model.name: out / "model"})
         write_table(out / "scores.parquet", scores, SCORES)
     labelled = {step.take for step in catalog.steps}
@@ -179,7 +205,7 @@ def _report(
     for each in found:
         if not each.spans:
             catalog.report("no step was found in it", "If it shows some, label it and run this again.", each.take)
-    said = describe_scores(scores, len(held_out)) if is_new else []
+    said = describe_scores(scores, len(held_out)) + notes if kept else []
     if ordered:
         said.append(f"Most worth labelling next: {', '.join(each.take for each in ordered[:_SUGGESTED])}.")
     else:

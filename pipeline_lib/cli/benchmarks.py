@@ -38,4 +38,6 @@ def run_benchmark(
     write_table(out / "measures.parquet", results.measures, SCORES)
     rows = [row for row in results.scores + results.measures if name != "ae2" or row["subset"] == "all"]
     rows.sort(key=lambda row: (row["task"], row["subset"], row["metric"]))
-    return score_lines(rows, "task", "subset", "metric", "model")
+    return score_lines(rows, "task", "subset", "metric", "model") + (
+        reader.prism.supervision("prism") if reader.prism else []
+    )

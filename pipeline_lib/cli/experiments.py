@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline_lib.api.tables import read_revision
+from pipeline_lib.evaluation.scores import NOTES
 from pipeline_lib.report.studies.definitions import Run
 from pipeline_lib.runtime.digests import folder_digest
 from pipeline_lib.runtime.errors import InputError
@@ -70,6 +71,17 @@ class Experiments:
                 raise InputError(name, f"this experiment has no data/{path}", remedy) from error
         return tables
 
+    def notes(self, run: Run) -> list[str]:
+        """The sentences that must stand beside the scores of a run's PRISM models."""
+        try:
+            return (
+                read_revision(Path.cwd(), f"data/evaluation/retrieval/{NOTES}", self._name(run, 0))
+                .decode()
+                .splitlines()
+            )
+        except InputError:  # it has none
+            return []
+
     def _name(self, run: Run, seed: int) -> str:
         return f"{run.name}-seed{seed}-{key_of(self._state, run.models, run.changes)[:6]}"
 
@@ -81,9 +93,9 @@ class Experiments:
             changes["ranking.seed"] = str(seed)
         for task, models in self.params["models"].items():
             for model in (f"{task}.{model}" for model in models):
-                changes[f"models.{model}"] = str(model in run.models or (uses_prism and task == "prism")).lower()
+                changes[f"models.{model}"] = str(model in run.models or (uses_prism and model == "prism.prism")).lower()
         options = [part for key, value in changes.items() for part in ("--set-param", f"{key}={value}")]
-        self._dvc("exp", "run", "--temp", "--name", self._name(run, seed), *options, sharing=self._jobs)
+        self._dvc("exp", "run", "--temp", "--name", self._name(run, seed), *options, *run.stages, sharing=self._jobs)
         return self._name(run, seed)
 
     @staticmethod

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from pipeline_lib.cli.experiments import Experiments
-from pipeline_lib.report.studies import figures, of_distillation, of_prism, of_subactions, tables
+from pipeline_lib.report.studies import figures, of_distillation, of_labelling, of_prism, of_subactions, tables
 from pipeline_lib.report.studies.definitions import Study
 from pipeline_lib.report.studies.estimates import estimate_study
 from pipeline_lib.runtime.errors import InputError, require_choice
 from pipeline_lib.runtime.progress import counted, log
 
-STUDIES = of_distillation.STUDIES | of_prism.STUDIES | of_subactions.STUDIES
+STUDIES = of_labelling.STUDIES | of_distillation.STUDIES | of_prism.STUDIES | of_subactions.STUDIES
 FORMATS = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
 
 
@@ -42,11 +42,15 @@ def _write(stem: Path, study: Study, experiments: Experiments, seeds: int, metri
     measured = list(dict.fromkeys(cell.metric for cell in cells))
     if metric and metric not in measured:
         raise InputError("--metric", f"the study {stem.name} has no {metric}", f"Choose from {', '.join(measured)}.")
-    headline = ["mean_recall", "top1", "recall@5", "map@10", "tau", "mof"]
+    headline = ["mean_recall", "top1", "recall@5", "map@10", "tau", "mof", "accuracy"]
     usual = {"steps": ["mean_iou"], "alignment": measured}.get(study.kind, headline)
     shown = [metric] if metric else [name for name in usual if name in measured]
     origin = "Simulated data. " if experiments.params["dataset"]["root"] is None else ""
     caption = f"{study.title}. {origin}Means of {counted(seeds, 'seed')}, with 95% intervals over seeds and takes."
+    with_prism = {arm.run.name: arm.run for arm in study.arms if any(m.startswith("prism.") for m in arm.run.models)}
+    caption = " ".join(
+        [caption, *dict.fromkeys(note for run in with_prism.values() for note in experiments.notes(run))]
+    )
     by_row = study.kind in ("steps", "environments")
     texts = {
         "markdown": tables.as_markdown(cells, shown, caption, subsets_as_rows=by_row),

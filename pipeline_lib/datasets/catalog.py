@@ -27,6 +27,9 @@ class Take:
     fold: int | None = None
     """Of a labelled training take, where they are so few that checkpoints are chosen by cross-validation."""
 
+    environment_description: str | None = None
+    """What the place looks like, such as `a kitchen with white walls`. Captions from metadata use it."""
+
 
 @dataclass(kw_only=True)
 class View:

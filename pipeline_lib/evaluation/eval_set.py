@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pipeline_lib.datasets.catalog import Catalog
 from pipeline_lib.evaluation.settings import EvaluationSettings
-from pipeline_lib.storage.schemas import FLAG, RANKINGS, TEXT
-from pipeline_lib.storage.tables import read_table
-from pipeline_lib.training.corpus import Corpus, load_corpus
+from pipeline_lib.storage.schemas import FLAG, TEXT
+from pipeline_lib.training.corpus import Corpus, load_corpus, read_informed_ranks
 
 ITEM_COLUMNS: dict[str, pa.DataType] = {
     "take": TEXT,
@@ -25,9 +23,6 @@ NOTHING_TO_SCORE = (
     "no take in evaluate.splits has labelled steps",
     "Give a labelled take the split val, in takes.csv or with dataset.split.val_takes.",
 )
-
-# A listed or fixed order says nothing about which view is better, so it defines no best or worst.
-_INFORMED_BASES = ["ego_pose", "focus_track", "held_pose", "user_table"]
 
 
 class EvalSet:
@@ -63,8 +58,7 @@ class EvalSet:
 
 def load_eval_set(shards: Path, catalog: Catalog, evaluation_ranking: Path, settings: EvaluationSettings) -> EvalSet:
     """Loads the labelled takes of the reported splits, with the ranking that defines their best and worst views."""
-    rankings = read_table(evaluation_ranking, RANKINGS)
-    informed = rankings.filter(pc.is_in(rankings["basis"], pa.array(_INFORMED_BASES)))
+    informed = read_informed_ranks(evaluation_ranking)
     labelled = {step.take for step in catalog.steps}
 
     def takes_of(*splits: str) -> list[str]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pipeline_lib.evaluation.intervals import Estimate, over_takes
 from pipeline_lib.runtime.errors import Problem
 
+NOTES = "notes.txt"
 QUALITIES = ("best", "middle", "worst")
 
 
@@ -25,6 +26,8 @@ class Results:
     """By their path under `data/`, less the suffix: `predictions/grounding/plain`."""
 
     problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Sentences that must stand beside the scores wherever they are shown."""
 
     def keep(self, folder: str, model: str, items: pa.Table) -> pa.Table:
         """Keeps a model's items for writing under `data/<folder>`, and returns them."""

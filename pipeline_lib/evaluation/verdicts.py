@@ -19,6 +19,7 @@ _CONTESTS = {
     "detection": ("all", "f1@0.5", ("prior", "similarity")),
     "recognition": ("all", "top1", ("majority",)),
     "retrieval": ("average", "recall@5", ("chance", "backbone")),
+    "step_retrieval": ("other_take", "top1", ("chance", "backbone")),
     "subactions": ("all", "mof", ("equal_split",)),
 }
 

@@ -40,6 +40,11 @@ class CaptionRequest:
         return len(self.captions) == len(KINDS)
 
     @property
+    def is_hinted(self) -> bool:
+        """Whether the model is shown the clip's label or narration."""
+        return bool(self.settings.hint_prompt) and self.clip.source == "annotations"
+
+    @property
     def leaks(self) -> dict[str, Leak]:
         return measure_leaks(**self.captions)
 
@@ -55,7 +60,7 @@ class CaptionRequest:
         questions = {}
         for asked_for in ["both"] if settings.joint_prompt and kinds else kinds:
             parts = [settings.joint_prompt or getattr(settings, f"{asked_for}_prompt")]
-            if settings.hint_prompt and self.clip.source == "annotations" and asked_for != "variant":
+            if settings.hint_prompt and self.is_hinted and asked_for != "variant":
                 parts.append(fill(settings.hint_prompt, hint=self.clip.invariant or ""))
             if attempt:
                 banned = self._banned.setdefault(asked_for, set())
@@ -103,7 +108,12 @@ def write_captions(
     for number, clip in enumerate(clips):
         if (request := requests.get(number)) and request.is_complete:
             leaks = {f"{kind}_leak": leak.share for kind, leak in request.leaks.items()}
-            rows.append(clip.place | request.captions | leaks | {"source": "model", "leaks": bool(request.leaking)})
+            rows.append(
+                clip.place
+                | request.captions
+                | leaks
+                | {"source": "model", "leaks": bool(request.leaking), "hinted": request.is_hinted}
+            )
         elif clip.invariant and settings.max_model_clips is not None:
             rows.append(clip.place | {"invariant": clip.invariant, "variant": clip.variant, "source": clip.source})
 

@@ -68,4 +68,5 @@ def _windows(take: Take, seconds: float) -> list[tuple[float, float, str | None]
 def _setting(take: Take, view: View) -> str:
     """The variant caption that the metadata gives a view."""
     camera = "A first-person view from a moving camera" if view.is_ego else "A third-person view from a distance"
-    return f"{camera} in the place called {take.environment}." if take.environment else f"{camera}."
+    place = take.environment_description or (take.environment and f"the place called {take.environment}")
+    return f"{camera} in {place.rstrip('.')}." if place else f"{camera}."

@@ -156,3 +156,15 @@ def distillation_loss(
         targets = torch.cat([targets, time_negatives[..., None, :]], dim=3)
         present = torch.cat([present, valid[..., None]], dim=3)
     return info_nce(learned, targets.detach(), present, temperature)
+
+
+def teacher_weights(ranks: np.ndarray, confidences: np.ndarray, rank_decay: float = 1.0) -> np.ndarray:
+    """Ours: how far each view counts in a teacher made of all views, `rank_decay ** rank * confidence`.
+
+    `ranks` and `confidences` are (..., views), and so is the result, whose mean over the views is one. An unranked view
+    counts as if it had the middle rank.
+    """
+    weights = (
+        rank_decay ** np.where(ranks < 0, np.maximum(ranks.max(axis=-1, keepdims=True), 0) / 2, ranks) * confidences
+    )
+    return weights / weights.mean(axis=-1, keepdims=True).clip(min=1e-12)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import nn
-from torch.nn.functional import cosine_similarity, normalize
+from torch.nn.functional import cosine_similarity, cross_entropy, normalize
 
 from pipeline_lib.methods.layers import (
     Standardizer,
@@ -185,3 +185,27 @@ def temporal_loss(forecasts: torch.Tensor, targets: torch.Tensor, valid: torch.T
     """
     cosines = cosine_similarity(forecasts[:, :-1].float(), targets[:, 1:].detach().float(), dim=3)
     return masked_mean(1 - cosines.mean(dim=2), valid[:, 1:])
+
+
+def stream_text_loss(
+    stream: torch.Tensor, texts: torch.Tensor, own: torch.Tensor, temperature: float = 0.07
+) -> torch.Tensor:
+    """Ours: InfoNCE of each clip's stream against captions of its own kind, with no composition in between.
+
+    `stream` is (clips, dim), `texts` is (n, dim) distinct captions, and `own` (clips,) has each clip's among them.
+    """
+    with torch.autocast(stream.device.type, enabled=False):
+        return cross_entropy(normalize(stream.float(), dim=1) @ normalize(texts.float(), dim=1).T / temperature, own)
+
+
+def leak_penalty(invariant: torch.Tensor, action: torch.Tensor, setting: torch.Tensor) -> torch.Tensor:
+    """Ours: how far the invariant stream follows the room and the camera, beyond what the action explains.
+
+    `invariant` and `action` are (clips, width): the stream, and its own caption in the same space. `setting` has the
+    (clips, dim) variant captions. The penalty is the HSIC, with linear kernels, between those and what the stream has
+    beyond its caption. Rooms go with activities, so a penalty on the whole stream would erase the action too.
+    """
+    with torch.autocast(invariant.device.type, enabled=False):
+        residual = normalize(invariant.float(), dim=1) - normalize(action.float(), dim=1)
+        setting = normalize(setting.float() - setting.float().mean(dim=0), dim=1)
+        return ((residual - residual.mean(dim=0)).T @ setting / len(setting)).square().sum()

@@ -1,7 +1,9 @@
 """Keystep recognition (section 4.2 of the distillation paper): a clip encoder, and its pre-training across views."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, normalize
@@ -9,6 +11,7 @@ from torch.nn.functional import cross_entropy, normalize
 from pipeline_lib.methods.layers import Standardizer, TransformerEncoder, masked_mean, positional_embedding
 
 _ROWS_AT_ONCE = 1024
+_IMAGINED_PAIRS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,3 +84,35 @@ def ranked_pretraining_losses(
         if view != 1
     ]
     return {"ego_exo": losses[0], "exo_exo": sum(losses[1:], torch.zeros((), device=vectors.device))}
+
+
+def step_transitions(sequences: Sequence[np.ndarray], classes: int) -> np.ndarray:
+    """Estimates the (classes, classes) chance of each class after each other, from takes' classes in order of time.
+
+    A pair that was never seen in a row borrows from the classes that share a take, and those from all classes.
+    """
+    follows, together = np.zeros((2, classes, classes))
+    for sequence in sequences:
+        np.add.at(follows, (sequence[:-1], sequence[1:]), 1)
+        together[np.ix_(np.unique(sequence), np.unique(sequence))] += 1
+    together = (together + 0.1 / classes) / (together.sum(axis=1, keepdims=True) + 0.1)
+    return (follows + _IMAGINED_PAIRS * together) / (follows.sum(axis=1, keepdims=True) + _IMAGINED_PAIRS)
+
+
+def context_posteriors(
+    probabilities: np.ndarray, transitions: np.ndarray, shares: np.ndarray, error_rate: float
+) -> np.ndarray:
+    """Ours: each clip's class given all clips of its take, by the forward-backward algorithm. It needs no labels.
+
+    `probabilities` is (clips, classes) in order of time, from a classifier of single clips, and so is the result.
+    `shares` are the classes' frequencies in training. The classifier is taken to say nothing in `error_rate` of clips.
+    """
+    likelihoods = (1 - error_rate) * probabilities / shares + error_rate
+    forward, backward = np.ones((2, *likelihoods.shape))
+    for clip, likelihood in enumerate(likelihoods):
+        forward[clip] = likelihood * (forward[clip - 1] @ transitions if clip else shares)
+        forward[clip] /= forward[clip].sum()
+    for clip in reversed(range(len(likelihoods) - 1)):
+        backward[clip] = transitions @ (likelihoods[clip + 1] * backward[clip + 1])
+        backward[clip] /= backward[clip].sum()
+    return forward * backward / (forward * backward).sum(axis=1, keepdims=True)

@@ -15,6 +15,7 @@ _HEADLINES = {
     "grounding": ("all", ["mean_recall"]),
     "recognition": ("all", ["top1"]),
     "retrieval": ("average", ["recall@5"]),
+    "step_retrieval": ("other_take", ["top1"]),
     "subactions": ("all", ["mof"]),
     "detection": ("all", ["f1@0.5"]),
     "ranking": ("all", ["most_pixels", "best_exo"]),
@@ -47,7 +48,9 @@ def headlines(scores: Rows) -> Rows:
         row
         for task, (subset, metrics) in _HEADLINES.items()
         for row in scores
-        if (row["task"], row["subset"]) == (task, subset) and row["metric"] in metrics
+        if (row["task"], row["subset"]) == (task, subset)
+        and row["metric"] in metrics
+        and not row["model"].endswith(("_variant", "_joined"))
     ]
 
 

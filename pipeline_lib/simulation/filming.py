@@ -47,6 +47,7 @@ class Footage:
     """As in Ego-Exo4D's `camera_pose` files, less the metadata."""
 
     visibility: list[dict[str, Any]]
+    room_description: str
 
 
 def video_name(camera: str) -> str:
@@ -58,7 +59,8 @@ def film(plan: Plan) -> Iterator[Footage | None]:
     settings = plan.settings
     activity = ACTIVITIES[plan.activity]
     random = np.random.default_rng([settings.seed, _TAKES, plan.split == "train", plan.number])
-    room = furnish(np.random.default_rng([settings.seed, _ROOMS, plan.room])) + lay_out(random, activity.props)
+    room, description = furnish(np.random.default_rng([settings.seed, _ROOMS, plan.room]))
+    room += lay_out(random, activity.props)
     script = write_script(random, activity)
     person = Person(random, script)
     seconds = int(script[-1].end_seconds)
@@ -85,7 +87,7 @@ def film(plan: Plan) -> Iterator[Footage | None]:
     sideways = head[..., [1, 0, 2, 3]] * [1, -1, 1, 1]
     camera_pose = {camera: _entry(exo_lens, invert(pose).round(5).tolist()) for camera, pose in tripods.items()}
     by_frame = {str(frame): pose for frame, pose in enumerate(invert(sideways).round(4).tolist())}
-    yield Footage(script, camera_pose | {EGO: _entry(ego_lens, by_frame)}, visibility)
+    yield Footage(script, camera_pose | {EGO: _entry(ego_lens, by_frame)}, visibility, description)
 
 
 def _frames(

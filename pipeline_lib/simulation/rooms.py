@@ -14,6 +14,18 @@ ISLAND_HALF_SIZES = np.array([0.7, 0.5])
 _STAND_OFF = 0.2
 _BENCH_Y = 1.6
 _HALF_ROOM = 3.4
+_HUES = {
+    20: "red",
+    45: "brown",
+    75: "yellow",
+    160: "green",
+    200: "teal",
+    260: "blue",
+    300: "purple",
+    345: "pink",
+    360: "red",
+}
+_PLANTS = ("no plants", "one plant", "two plants", "three plants", "four plants")
 
 
 @dataclass(frozen=True)
@@ -40,8 +52,15 @@ def muted_colour(random: np.random.Generator, saturation: float = 0.25, lightest
     )
 
 
-def furnish(random: np.random.Generator) -> list[Shape]:
-    """The fixed parts of one room."""
+def colour_name(colour: Colour) -> str:
+    """Names a muted colour, such as `pale blue` or `dark grey`."""
+    hue, saturation, value = colorsys.rgb_to_hsv(*colour)
+    name = "grey" if saturation < 0.1 else next(name for degrees, name in _HUES.items() if 360 * hue <= degrees)
+    return f"{'dark ' if value < 0.62 else 'pale ' if value > 0.77 else ''}{name}"
+
+
+def furnish(random: np.random.Generator) -> tuple[list[Shape], str]:
+    """Gives the fixed parts of one room, and a description of what it looks like."""
     floor, wall, top, cupboard = (muted_colour(random) for _ in range(4))
     side = 2 * _HALF_ROOM
     shapes: list[Shape] = [box((0, 0, -0.05), (side, side, 0.1), floor)]
@@ -52,6 +71,7 @@ def furnish(random: np.random.Generator) -> list[Shape]:
     for y, width, depth in [(0, *(2 * ISLAND_HALF_SIZES)), (_BENCH_Y, 1.3, 0.6)]:
         shapes.append(box((0, y, TABLE_HEIGHT - 0.025), (width, depth, 0.05), top))
         shapes.append(box((0, y, 0.425), (width - 0.1, depth - 0.1, 0.85), cupboard))
+    plants = 0
     for angle in np.radians([-35, -90, -145, 160]) + random.uniform(-0.35, 0.35, 4):
         x, y = random.uniform(1.6, 1.85) * np.array([np.cos(angle), np.sin(angle)])
         height = random.uniform(1.2, 1.9)
@@ -62,7 +82,9 @@ def furnish(random: np.random.Generator) -> list[Shape]:
         else:
             shapes.append(cylinder((x, y, 0), (x, y, height - 0.3), 0.07, colour))
             shapes.append(ball((x, y, height - 0.2), 0.22, (0.25, 0.42, 0.25)))
-    return shapes
+            plants += 1
+    colours = f"{colour_name(wall)} walls, {colour_name(floor)} flooring, {colour_name(top)} worktops"
+    return shapes, f"a room with {colours} and {_PLANTS[plants]}"
 
 
 def lay_out(random: np.random.Generator, props: list[str]) -> list[Shape]:

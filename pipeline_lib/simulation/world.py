@@ -118,6 +118,7 @@ def _take_entry(plan: Plan, footage: Footage) -> dict[str, Any]:
         "task_name": ACTIVITIES[plan.activity].name,
         "parent_task_name": ACTIVITIES[plan.activity].name,
         "physical_setting_uid": plan.room,
+        "physical_setting_description": footage.room_description,  # ours: a real download has none
         "best_exo": None,
         "capture": {"capture_name": plan.name, "physical_setting_uid": plan.room, "cameras": cameras},
         "frame_aligned_videos": videos,

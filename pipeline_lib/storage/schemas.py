@@ -13,7 +13,7 @@ VECTOR = pa.list_(pa.float32())
 TAKES = declare(
     "takes", 2,
     take=TEXT, split=TEXT, activity=TEXT, environment=TEXT, seconds=REAL,
-    held_out=FLAG, domain=TEXT, best_exo=TEXT, proficiency=TEXT, fold=WHOLE,
+    held_out=FLAG, domain=TEXT, best_exo=TEXT, proficiency=TEXT, fold=WHOLE, environment_description=TEXT,
 )  # fmt: skip
 VIEWS = declare(
     "views", 1,
@@ -42,9 +42,9 @@ RANKINGS = declare(
     alignment=pa.float32(), in_front=FLAG, basis=TEXT,
 )  # fmt: skip
 CAPTIONS = declare(
-    "captions", 2,
+    "captions", 3,
     take=TEXT, camera=TEXT, start_seconds=REAL, end_seconds=REAL, invariant=TEXT, variant=TEXT, source=TEXT,
-    invariant_leak=REAL, variant_leak=REAL, leaks=FLAG,
+    invariant_leak=REAL, variant_leak=REAL, leaks=FLAG, hinted=FLAG,
 )  # fmt: skip
 REPLIES = declare(
     "replies", 1,

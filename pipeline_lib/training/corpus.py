@@ -14,7 +14,9 @@ import pyarrow.compute as pc
 
 from pipeline_lib.datasets.catalog import Catalog, Step, by_take
 from pipeline_lib.storage.row_time import offset_rows
+from pipeline_lib.storage.schemas import RANKINGS
 from pipeline_lib.storage.shards import mapped, open_shard, read_shard_index
+from pipeline_lib.storage.tables import read_table
 from pipeline_lib.training.outcomes import NotTrainable
 
 
@@ -99,6 +101,12 @@ class Corpus:
         covered = self.covered[:, :, None]
         present = (self.step_label[:, None] >= 0) & (covered[..., 0] <= middle) & (middle < covered[..., 1])
         return np.argwhere(present & (self.is_scored[..., None] | (not scored_only)))
+
+
+def read_informed_ranks(path: Path) -> pa.Table:
+    """Reads a rankings table, less the listed and the fixed orders, which say nothing of which view is better."""
+    rankings = read_table(path, RANKINGS)
+    return rankings.filter(pc.invert(pc.is_in(rankings["basis"], pa.array(["listed_order", "fixed_order"]))))
 
 
 def load_corpus(

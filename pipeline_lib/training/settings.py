@@ -6,6 +6,7 @@ from typing import Literal
 from pipeline_lib.runtime.settings import bounded
 
 Input = Literal["features", "prism"]
+StepsFrom = Literal["index", "labels"]
 
 
 @dataclass(frozen=True, kw_only=True)

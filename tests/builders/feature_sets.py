@@ -7,11 +7,12 @@ from tests.builders.workspace import Workspace
 LEARNING = {"epochs": 40, "min_updates": 0, "batch_size": 16}
 
 
-def feature_set(root, labels=("cut", "stir", "pour"), cameras=("head", "a", "b"), takes=8, seed=0):
+def feature_set(root, labels=("cut", "stir", "pour"), cameras=("head", "a", "b"), takes=8, seed=0, ordered=False):
     """Ready-made features that show the step through noise. Takes last under 30 s, and their steps are in any order."""
     random, steps = np.random.default_rng(seed), ["take,start,end,label"]
     for take in range(takes):
         order, lengths = random.permutation(len(labels)), random.integers(4, 10, len(labels))
+        order = np.sort(order) if ordered else order
         steps += [
             f"t{take},{end - n},{end},{labels[step]}"
             for step, n, end in zip(order, lengths, lengths.cumsum(), strict=True)

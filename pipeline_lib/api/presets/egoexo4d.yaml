@@ -1,4 +1,5 @@
-# Ego-Exo4D on a GPU: the papers' sizes, and captions from the model alone.
+# Ego-Exo4D on a GPU: the papers' sizes. The captioner is shown each clip's keystep, which is supervision by labels;
+# with `hint_prompt: null` it sees the frames alone.
 machine: {batch_size: 256, requests: 32}
 dataset:
   only: {labelled: true}

@@ -65,8 +65,9 @@ def study(
         list[str],
         Argument(
             metavar="NAME...",
-            help="Of distillation: grounding, recognition, ablation, rankings, alignment, environments, steps, dense, "
-            "causes. Of PRISM: objectives, views, captions, input. Of sub-actions: subactions, ude. Or all.",
+            help="Of few labels: labels, teacher, scarce. Of distillation: grounding, recognition, context, ablation, "
+            "rankings, alignment, environments, steps, dense, folds, causes. "
+            "Of PRISM: objectives, direct, views, captions, input. Of sub-actions: subactions, ude. Or all.",
         ),
     ],
     seeds: Annotated[int, Option(min=1, help="How many times each variant is trained.")] = 3,

@@ -121,6 +121,7 @@ class _TakeReader:
             activity=self._entry.get("task_name"),
             domain=self._entry.get("parent_task_name"),
             environment=None if environment is None else str(environment),
+            environment_description=self._entry.get("physical_setting_description"),
             best_exo=self._entry.get("best_exo"),
         )
 

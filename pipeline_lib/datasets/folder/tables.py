@@ -23,7 +23,9 @@ def read_take_details(root: Path, catalog: Catalog) -> dict[str, str]:
     takes = {take.take: take for take in catalog.takes}
     egos = {}
     seen: dict[str, Row] = {}
-    for name, row in _rows(root, "takes", ["take"], ["split", "activity", "environment", "ego_camera"], catalog):
+    for name, row in _rows(
+        root, "takes", ["take"], ["split", "activity", "environment", "ego_camera", "environment_description"], catalog
+    ):
         if seen.setdefault(name, row).cells != row.cells:
             raise row.fault(f"{name} is also on line {seen[name].line}, with other values", "Keep one line.")
         if row["split"] and row["split"].casefold() not in _SPLITS:
@@ -31,6 +33,7 @@ def read_take_details(root: Path, catalog: Catalog) -> dict[str, str]:
         take = takes[name]
         take.split = _SPLITS.get(row["split"].casefold())
         take.activity, take.environment = row["activity"] or None, row["environment"] or None
+        take.environment_description = row["environment_description"] or None
         egos[name] = row["ego_camera"]
     for name in takes:
         if seen and name not in seen:

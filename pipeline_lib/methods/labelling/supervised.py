@@ -76,7 +76,7 @@ class Supervised:
         is told of the work as it is done, in shares of the whole.
         """
         classes = steps + 1
-        folds = min(len(takes), _FOLDS)
+        folds = min(len({take.name for take in takes}), _FOLDS)
         fold_of = assign_folds(takes, folds, seed)
         step_rows = step_lengths(takes)
         kinds = sorted({view.is_ego for take in takes for view in take.views})
@@ -132,9 +132,22 @@ class Supervised:
             found = of_folds[each.fold]._decode(each.evidence, weights(cameras_of(each.take.views), each.fold))
             self.held_out.append(HeldOut(each.take, labels_of(found), labels_of(each.evidence.clock)))
 
-    def probabilities(self, take: TakeFeatures) -> np.ndarray:
-        """Each class's probability at each row, (rows, classes), from whichever views the take has."""
-        return self._decode(self._evidence(take), self.weights(cameras_of(take.views)))
+    def probabilities(self, take: TakeFeatures, trust: np.ndarray | None = None) -> np.ndarray:
+        """Each class's probability at each row, (rows, classes), from whichever views the take has.
+
+        `trust`, which is (rows, views), multiplies the weight that each view has by itself.
+        """
+        evidence = self._evidence(take)
+        if trust is not None:
+            evidence.scores[:] *= trust.T[..., None, None]
+        return self._decode(evidence, self.weights(cameras_of(take.views)))
+
+    def confidences(self, take: TakeFeatures) -> np.ndarray:
+        """How sure each view is by itself at each row, as the probability of its likeliest class: (rows, views)."""
+        from scipy.special import softmax
+
+        weights = np.array([self.weights(cameras_of([view])).views[0] for view in take.views])
+        return softmax(np.einsum("vrec,ve->rvc", self._evidence(take).scores, weights), axis=2).max(axis=2)
 
     def weights(self, cameras: tuple[Slot, ...]) -> Weights:
         """The weights of this set of cameras, which are fitted once and then remembered."""

@@ -25,6 +25,8 @@ class ViewFeatures:
     """The row of the take at which this camera starts."""
 
     is_ego: bool = False
+    ranks: np.ndarray | None = None
+    """(rows,): its rank among the take's views, from 0 for the best, and -1 where it has none."""
 
     @property
     def rows(self) -> slice:
@@ -53,6 +55,15 @@ class TakeFeatures:
             raise ValueError(f"the take {self.name} has no labels to learn from")
         return self.labels
 
+    @property
+    def ranks(self) -> np.ndarray:
+        """Each view's rank at each row, (length, views), and -1 where it has none."""
+        ranks = np.full((self.length, len(self.views)), -1)
+        for number, view in enumerate(self.views):
+            if view.ranks is not None:
+                ranks[view.rows, number] = view.ranks
+        return ranks
+
     def seen_from(self, views: Sequence[ViewFeatures]) -> "TakeFeatures":
         """The same take with only these views."""
         return replace(self, views=tuple(views))
@@ -79,10 +90,15 @@ def step_lengths(takes: Sequence[TakeFeatures]) -> np.ndarray:
 
 
 def assign_folds(takes: Sequence[TakeFeatures], folds: int, seed: int) -> np.ndarray:
-    """A fold for each take. Each activity's takes are dealt out in turn, so that the other folds know its steps."""
-    shuffled = np.random.default_rng(seed).permutation(len(takes))
-    order = sorted(shuffled.tolist(), key=lambda number: takes[number].activity)
-    return np.argsort(order) % folds
+    """A fold for each take. Each activity's takes are dealt out in turn, so that the other folds know its steps.
+
+    Entries with one name, which are the same take from other views, share a fold.
+    """
+    activities = {take.name: take.activity for take in takes}
+    names = list(activities)
+    shuffled = [names[number] for number in np.random.default_rng(seed).permutation(len(names))]
+    fold_of = {name: turn % folds for turn, name in enumerate(sorted(shuffled, key=activities.__getitem__))}
+    return np.array([fold_of[take.name] for take in takes])
 
 
 def nested(prefix: str, arrays: Arrays) -> Arrays:

@@ -27,7 +27,7 @@ def caption_examples(sources: Sources) -> dict[str, Any]:
     """A few captions with their frames, the model's first, and counts of all."""
     table = sources.table("captions/captions")
     if table.is_empty():
-        return {"rows": [], "sources": {}, "written": 0}
+        return {"rows": [], "sources": {}, "written": 0, "hinted": 0}
     written = table.filter(source="model")
     rows = _sample(written, _CAPTIONS)
     rows += _sample(table.filter(pl.col("source") != "model"), _CAPTIONS - len(rows))
@@ -36,6 +36,7 @@ def caption_examples(sources: Sources) -> dict[str, Any]:
         "rows": [row | {"picture": picture} for row, picture in zip(rows, pictures, strict=True)],
         "sources": dict(sorted(Counter(table["source"]).items())),
         "written": len(written),
+        "hinted": written["hinted"].sum(),
         "leaking": written["leaks"].sum(),
     }
 

@@ -9,6 +9,7 @@ _MOST_COLUMNS = 9
 _CONTROLS = (
     "clock",
     "linear",
+    "self_trained",
     "prior",
     "similarity",
     "majority",
@@ -28,6 +29,8 @@ class _GridSpec:
     metrics: tuple[str, ...]
     subsets: tuple[str, ...] | None = None
     note: str = ""
+    with_context: bool = False
+    """Whether it has the model that reads neighbouring clips, which is not compared with those that see one."""
 
 
 _BY_VIEW = ("all", "best", "middle", "worst", "seen", "unseen", "ego", "fused")
@@ -44,9 +47,23 @@ _GRIDS = [
     _GridSpec("Steps in whole videos", "detection", ("f1@0.5", "average_precision@0.5", "absent_rejected"), ("all",)),
     _GridSpec("Recognition: top-1, by view quality", "recognition", ("top1",), _BY_VIEW),
     _GridSpec(
+        "Recognition with a take's other clips: top-1",
+        "recognition",
+        ("top1",),
+        _BY_VIEW,
+        "It is given the neighbouring clips, without their labels.",
+        with_context=True,
+    ),
+    _GridSpec(
         "Ranking rules", "ranking", ("most_pixels", "unoccluded_share", "best_exo", "best_exo_per_take"), ("all",)
     ),
-    _GridSpec("Cross-view retrieval: recall@5", "retrieval", ("recall@5",)),
+    _GridSpec(
+        "Finding the same moment in another view: recall@5",
+        "retrieval",
+        ("recall@5",),
+        note="This rewards knowing the room. A bare name is the invariant stream, and _joined is both streams.",
+    ),
+    _GridSpec("Finding the same step in another take: top-1", "step_retrieval", ("top1",)),
     _GridSpec("What a linear probe reads: top-1", "probes", ("top1",), note="prism is the invariant stream."),
     _GridSpec("Recognition from exo to ego", "cross_view_recognition", ("top1", "top5")),
     _GridSpec("Skill ranking", "skill", ("accuracy",)),
@@ -67,6 +84,7 @@ def score_grids(rows: Rows) -> list[dict[str, Any]]:
     grids = []
     for spec in _GRIDS:
         own = [row for row in rows if row["task"] == spec.task and row["metric"] in spec.metrics]
+        own = [row for row in own if (row["model"] == "context") == spec.with_context]
         cells = {(row["model"], row["subset"], row["metric"]): row for row in own}
         subsets = spec.subsets or tuple(dict.fromkeys(row["subset"] for row in own))
         present = {(row["subset"], row["metric"]) for row in own}

@@ -30,6 +30,7 @@ def render_page(
     poses: PoseSettings,
     hand_distance: float,
     beaten: list[str],
+    notes: list[str],
     *,
     is_simulated: bool,
 ) -> str:
@@ -58,6 +59,7 @@ def render_page(
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         beaten=beaten,
+        notes=notes,
         is_simulated=is_simulated,
         holdings=_holdings(sources),
         problems=shown,

@@ -14,6 +14,11 @@ class Run:
 
     changes: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def stages(self) -> list[str]:
+        """The stages to reproduce. A run of labelling alone needs few of them; any other run gets all."""
+        return ["evaluate@labelling"] * all(model.startswith("labelling.") for model in self.models)
+
 
 @dataclass(frozen=True)
 class Arm:

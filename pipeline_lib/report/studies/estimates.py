@@ -14,7 +14,18 @@ from pipeline_lib.report.studies.definitions import Run, Study
 from pipeline_lib.runtime.errors import InputError
 
 _ITEM_KEY = ("take", "camera", "window_start", "start_seconds", "label", "view_quality")
-_OWN_COLUMNS = ("recall@5", "recall@1", "map@10", "tau", "mof", "infonce", "ego_cosine", "negative_cosine")
+_OWN_COLUMNS = (
+    "recall@5",
+    "recall@1",
+    "map@10",
+    "tau",
+    "mof",
+    "accuracy",
+    "top1",
+    "infonce",
+    "ego_cosine",
+    "negative_cosine",
+)
 
 Fetch = Callable[[Run, str], list[pa.Table]]
 """From a run and a table's path under `data/`, to that table for each seed."""
@@ -78,10 +89,11 @@ def _metrics(items: pa.Table, strict_iou: bool) -> dict[str, np.ndarray]:
 
 
 def _weights(items: pa.Table) -> np.ndarray:
-    """Each item's weight: frames count alike in MoF, and the two directions in retrieval."""
+    """Each item's weight: frames count alike in MoF and accuracy, and the two directions in retrieval."""
     if "direction" in items.column_names:
         return balanced(items["direction"].to_numpy())
-    return items["frames"].to_numpy().astype(float) if "frames" in items.column_names else np.ones(len(items))
+    length = next((name for name in ("frames", "rows") if name in items.column_names), None)
+    return items[length].to_numpy().astype(float) if length else np.ones(len(items))
 
 
 def _subsets(study: Study, items: pa.Table) -> dict[str, np.ndarray]:
@@ -101,6 +113,8 @@ def _subsets(study: Study, items: pa.Table) -> dict[str, np.ndarray]:
             for place in ("seen", "unseen")
             for name, kept in activities.items()
         }
+    if "subset" in items.column_names:
+        return each("subset")
     if "direction" in items.column_names:
         return each("direction") | {"average": subsets["all"]}
     return {name: subsets[name] for name in ("all", *QUALITIES) if name in subsets}

@@ -33,7 +33,23 @@ _USERS = ("grounding.dense", "recognition.plain", "subactions.crossfit")
 _ON_FEATURES = Run("on-features", _USERS, {"input": "features"})
 _ON_PRISM = Run("on-prism", (*_USERS, "prism.prism"), {"input": "prism"})
 
+_DIRECT = Arm("prism_direct", Run("prism-direct", ("prism.prism_direct",)), "prism_direct")
+_BESIDE_DIRECT = (_CHANCE, _BACKBONE, _PARTS[1], _WHOLE, _DIRECT)
+_JOINED = tuple(Arm(f"{arm.label}, both streams", arm.run, f"{arm.model}_joined") for arm in (_WHOLE, _DIRECT))
+
 STUDIES = {
+    "direct_moment": Study(
+        "Finding the same moment in another view",
+        (*_BESIDE_DIRECT, *_JOINED),
+        against(_PARTS[1], _WHOLE, _DIRECT, *_JOINED),
+        folder=_RETRIEVAL,
+    ),
+    "direct_step": Study(
+        "Finding the same step in another take",
+        _BESIDE_DIRECT,
+        against(_PARTS[1], _WHOLE, _DIRECT),
+        folder="evaluation/retrieval/steps",
+    ),
     "objectives_retrieval": Study(
         "Retrieval by each of PRISM's objectives", (_CHANCE, _BACKBONE, *_PARTS, _WHOLE), _GAINS, folder=_RETRIEVAL
     ),

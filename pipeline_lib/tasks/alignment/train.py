@@ -1,5 +1,6 @@
 """Learning the projection from the training takes' steps, in all views, and applying it to every take."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from torch.nn.functional import cross_entropy, normalize
 
 from pipeline_lib.methods.context import context_scale
+from pipeline_lib.methods.curriculum import distillation_loss, phase_at
 from pipeline_lib.methods.recognition import ClipEncoder
 from pipeline_lib.runtime.devices import to_device
 from pipeline_lib.runtime.errors import InputError
@@ -20,11 +22,12 @@ from pipeline_lib.storage.vectors import TextVectors
 from pipeline_lib.tasks.alignment.model import TEMPERATURE, Projection, ProjectionConfig, projection_inputs
 from pipeline_lib.tasks.alignment.settings import AlignSettings
 from pipeline_lib.training.corpus import Corpus, Partition
-from pipeline_lib.training.loop import TrainingSetup, fit_partition
-from pipeline_lib.training.objective import TrainingStep
+from pipeline_lib.training.loop import TrainingSetup, fit, fit_partition
+from pipeline_lib.training.objective import LossTerms, Objective, TrainingStep
 from pipeline_lib.training.outcomes import Curves
 
 _HELD_OUT_ROWS = 20_000
+_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,36 @@ class _AlignmentObjective:
         )
 
 
+class _DistillingObjective:
+    """Adds the paper's loss on the projected rows of all training takes, labelled or not.
+
+    The targets are the projection's own rows of the other views. The same-view negative is a random row of the take.
+    """
+
+    def __init__(
+        self, labelled: _AlignmentObjective, projection: Projection, corpus: Corpus, features: np.ndarray, weight: float
+    ) -> None:
+        self._labelled, self._projection, self._corpus, self._features = labelled, projection, corpus, features
+        self.examples_per_epoch = max(labelled.examples_per_epoch, len(features))
+        self.weights = {"distillation": weight}
+
+    def losses(self, step: TrainingStep) -> LossTerms:
+        corpus = self._corpus
+        device = self._projection.no_step.device
+        random = step.random(1)
+        views = corpus.is_ego.shape[1]
+        moments = random.integers(len(corpus.row_of), size=-(-step.batch_size // views))
+        take = np.searchsorted(corpus.first_moment, moments, side="right") - 1
+        rows = corpus.row_of[np.column_stack([moments, random.integers(*corpus.first_moment[[take, take + 1]])])]
+        is_ego = to_device(np.broadcast_to(corpus.is_ego[take, None], rows.shape).copy(), device)
+        projected = self._projection(to_device(self._features[rows.ravel()], device), is_ego.flatten())
+        now, other = projected.unflatten(0, rows.shape).split(1, dim=1)  # both are (batch, 1, views, dim)
+        ranks, valid = to_device(corpus.rank_of[moments, None], device), to_device(rows.min(1)[:, None] >= 0, device)
+        phase = phase_at(step.number, step.total, views)
+        loss = distillation_loss(now, now, ranks, is_ego[:, 0], valid, phase, time_negatives=other)
+        return self._labelled.losses(step) | {"distillation": loss}
+
+
 def unlearned_projection(
     recipes: dict[str, Any], text_dim: int, encoder: ClipEncoder | None, *, shared_space: bool
 ) -> Projection:
@@ -141,16 +174,57 @@ def learn_projection(
         own = labelled if part is data else _labelled_rows(part.train, encoder, context_rows)
         contrast = _AlignmentObjective(model, own, text.of(part.train.labels))
         held_out = _labelled_rows(part.held_out, encoder, context_rows) if part.held_out.takes else None
-        return TrainingSetup(contrast, contrast.validator(held_out) if held_out else None)
+        objective: Objective = contrast
+        if settings.distillation_weight and part.train.rank_of.max() > 0:
+            objective = _DistillingObjective(contrast, model, part.train, own.features, settings.distillation_weight)
+        return TrainingSetup(objective, contrast.validator(held_out) if held_out else None)
 
     return projection, fit_partition("align", projection, data, set_up, settings.training, seed)
 
 
-def write_aligned(features: Path, text: TextVectors, projection: Projection, out: Path) -> None:
-    """Writes every view's projected features as shards, and the step names' vectors beside them."""
+def project_out_of_fold(
+    projection: Projection, corpus: Corpus, text: TextVectors, settings: AlignSettings, seed: int
+) -> dict[str, Projection]:
+    """For each labelled take of the corpus, a projection into the same space that never saw it.
+
+    With these, the grounding models train on features that are as often wrong as a new take's will be. A take that
+    alone has most of its steps gets none, as no other could teach them.
+    """
+    labelled = _labelled_rows(corpus, projection.encoder, projection.config.context_rows)
+    take_of_row = np.empty(len(labelled.features), int)
+    moments, views = np.nonzero(corpus.row_of >= 0)
+    take_of_row[corpus.row_of[moments, views]] = np.searchsorted(corpus.first_moment, moments, side="right") - 1
+    take = take_of_row[labelled.rows]
+    takes = sorted(np.unique(take).tolist(), key=lambda number: corpus.step_label[number].max())
+    of_take = {}
+    for fold in range(min(_FOLDS, len(takes)) if len(takes) > 1 else 0):
+        kept = ~np.isin(take, takes[fold::_FOLDS])
+        others = _LabelledRows(labelled.features, labelled.rows[kept], labelled.is_ego[kept], labelled.labels[kept])
+        torch.manual_seed(seed)
+        twin = copy.deepcopy(projection).requires_grad_(False)
+        for layer in filter(None, (twin.exo, twin.ego)):
+            layer.requires_grad_(True).reset_parameters()
+        objective = _AlignmentObjective(twin, others, text.of(corpus.labels))
+        fit(f"align without fold {fold + 1}", twin, objective, None, settings.training, seed)
+        for number in takes[fold::_FOLDS]:
+            steps = corpus.step_label[number]
+            if np.isin(steps[steps >= 0], others.labels).mean() > 0.5:
+                of_take[corpus.takes[number]] = twin
+    return of_take
+
+
+def write_aligned(
+    features: Path, text: TextVectors, projection: Projection, of_take: dict[str, Projection], out: Path
+) -> None:
+    """Writes every view's projected features as shards, and the step names' vectors beside them.
+
+    `of_take` has another projection for some takes.
+    """
     shards = read_shard_index(features)
     for shard in shards:
-        aligned = projection.project_video(open_shard(features / shard["path"]), is_ego=shard["is_ego"])
+        aligned = of_take.get(shard["take"], projection).project_video(
+            open_shard(features / shard["path"]), is_ego=shard["is_ego"]
+        )
         write_shard(out / shard["path"], aligned)
         shard |= {"dim": aligned.shape[1]}
     write_table(out / INDEX_NAME, shards, SHARDS)

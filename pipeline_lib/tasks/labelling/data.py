@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from pipeline_lib.datasets.catalog import Catalog
 from pipeline_lib.methods.labelling.takes import TakeFeatures, ViewFeatures
@@ -27,10 +28,12 @@ class _OnDisk:
         return np.array(open_shard(self.path)[-len(self) :], dtype)
 
 
-def load_takes(shards: Path, catalog: Catalog, names: Iterable[str]) -> tuple[list[TakeFeatures], list[str]]:
+def load_takes(
+    shards: Path, catalog: Catalog, names: Iterable[str], rankings: pa.Table | None = None
+) -> tuple[list[TakeFeatures], list[str]]:
     """Those of the named takes that have features, and the step names that their labels count in."""
     wanted = set(names) & set(load_corpus(shards, [take.take for take in catalog.takes]).takes)
-    corpus = load_corpus(shards, wanted, [step for step in catalog.steps if step.take in wanted])
+    corpus = load_corpus(shards, wanted, [step for step in catalog.steps if step.take in wanted], rankings)
     return takes_of(corpus, catalog), corpus.labels
 
 
@@ -49,7 +52,8 @@ def takes_of(corpus: Corpus, catalog: Catalog) -> list[TakeFeatures]:
             first, stop = corpus.covered[take, view].tolist()
             features: Any = _OnDisk(next(paths), (stop - first, dim))
             if stop > first:
-                views.append(ViewFeatures(camera, features, first, bool(corpus.is_ego[take, view])))
+                ranks = corpus.rank_of[corpus.first_moment[take] :, view][first:stop]
+                views.append(ViewFeatures(camera, features, first, bool(corpus.is_ego[take, view]), ranks))
         labels = corpus.row_labels(take)
         is_labelled = (corpus.step_label[take] >= 0).any()
         takes.append(TakeFeatures(name, tuple(views), len(labels), labels if is_labelled else None, activities[name]))

@@ -14,6 +14,8 @@ from pipeline_lib.methods.prism import Decomposer, Predictor, PrismConfig
 from pipeline_lib.runtime.devices import Batcher, to_device
 from pipeline_lib.training.model_folder import load_model, save_model
 
+HINTED = "a model that was shown their labels"
+
 _FRAMES_AT_ONCE = 1024
 
 
@@ -41,6 +43,13 @@ class Prism(nn.Module):
     @property
     def rows_per_second(self) -> int:
         return self.recipes.get("features", {}).get("rows_per_second", 1)
+
+    def supervision(self, name: str) -> list[str]:
+        """A sentence to stand beside this model's scores, if labels had a part in its captions."""
+        counts = self.recipes.get("captions", {})
+        parts = [f"{counts[source]:,} came from {source}" for source in ("annotations", HINTED) if source in counts]
+        of_all = f"of its {sum(counts.values()):,} training captions"
+        return [f"The model {name} is supervised by labels: {of_all}, {' and '.join(parts)}."] * bool(parts)
 
     @torch.no_grad()
     def split(self, tokens: np.ndarray) -> torch.Tensor:

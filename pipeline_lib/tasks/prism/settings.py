@@ -35,7 +35,15 @@ class NetworkSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrismSettings:
+class StreamLossSettings:
+    """The weights of our own two losses, which the paper's model does not have."""
+
+    text_weight: float = bounded(ge=0)
+    leak_weight: float = bounded(ge=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrismSettings(StreamLossSettings):
     patches: PatchSettings
     clips: ClipSettings
     composer: ComposerSettings
@@ -58,3 +66,4 @@ class PrismSettings:
 @dataclass(frozen=True, kw_only=True)
 class PrismSwitches:
     prism: bool
+    prism_direct: bool

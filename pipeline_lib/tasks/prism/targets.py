@@ -10,11 +10,13 @@ import torch
 from pipeline_lib.language.composing import Composer, Pair
 from pipeline_lib.runtime.devices import to_device
 from pipeline_lib.runtime.progress import log
+from pipeline_lib.storage.vectors import TextVectors
 from pipeline_lib.tasks.prism.data import ClipSet, Crops
 from pipeline_lib.training.distributed import main_process_first
 
 _PAIRS_AT_ONCE = 16_384
 _PAIRS_UNANNOUNCED = 1000
+_NEGATIVES = 256
 
 
 @dataclass(frozen=True)
@@ -67,3 +69,26 @@ class Targets:
 
     def _texts_of(self, numbers: Sequence[int]) -> Iterator[Pair]:
         return itertools.chain.from_iterable(self._texts(self._draw(number)) for number in numbers)
+
+
+class CaptionTargets:
+    """The clips' own captions of one kind, as targets for a stream of `width` values.
+
+    Their vectors are brought to that width by their principal axes. A learned map would leave the stream room for
+    whatever that map ignores.
+    """
+
+    def __init__(self, captions: Sequence[str], text: TextVectors, width: int, device: torch.device) -> None:
+        distinct, self._own = np.unique(np.array(captions, object), return_inverse=True)
+        vectors = text.of(distinct.tolist())
+        sample = vectors[:: -(-len(vectors) // _PAIRS_AT_ONCE)]
+        axes = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][:width]
+        self._vectors = np.pad((vectors - sample.mean(axis=0)) @ axes.T, [(0, 0), (0, width - len(axes))])
+        self._device = device
+
+    def draw(self, clips: np.ndarray, random: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
+        """Gives (n, width) distinct captions, the clips' own and some others, and each clip's place among them."""
+        others = random.choice(len(self._vectors), min(_NEGATIVES, len(self._vectors)), replace=False)
+        drawn = np.union1d(self._own[clips], others)
+        own = np.searchsorted(drawn, self._own[clips])
+        return to_device(self._vectors[drawn], self._device), to_device(own, self._device)

@@ -15,12 +15,16 @@ from pipeline_lib.datasets.catalog import Catalog, View
 from pipeline_lib.features.tokens import TokenSource
 from pipeline_lib.language.composing import Composer
 from pipeline_lib.methods.prism import (
+    INVARIANT,
     STREAMS,
+    VARIANT,
     Decomposer,
     PrismConfig,
     composition_logits,
     cross_compose,
     decomposition_loss,
+    leak_penalty,
+    stream_text_loss,
     temporal_loss,
     update_ema,
 )
@@ -32,9 +36,9 @@ from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, extent, shard_n
 from pipeline_lib.storage.tables import write_table
 from pipeline_lib.storage.vectors import TextVectors
 from pipeline_lib.tasks.prism.data import ClipSet, Crops, usable_captions
-from pipeline_lib.tasks.prism.model import Prism
+from pipeline_lib.tasks.prism.model import HINTED, Prism
 from pipeline_lib.tasks.prism.settings import PrismSettings
-from pipeline_lib.tasks.prism.targets import Targets
+from pipeline_lib.tasks.prism.targets import CaptionTargets, Targets
 from pipeline_lib.training.distributed import gather_forward
 from pipeline_lib.training.loop import fit, updates_per_epoch
 from pipeline_lib.training.model_folder import model_digest
@@ -65,12 +69,21 @@ class PrismObjective:
         settings: PrismSettings,
         batches: int,
         seed: int,
+        text: TextVectors | None = None,
     ) -> None:
         self._learner, self._clips, self._settings = learner, clips, settings
         self._batches, self._seed = batches, seed
         self._targets = Targets(clips, self._draw, batches, composer, crossed=learner.model.config.decomposed)
         self.examples_per_epoch = len(clips)
-        self.weights = {"temporal": settings.temporal_weight}
+        self.weights = {
+            "temporal": settings.temporal_weight,
+            "text": settings.text_weight,
+            "leak": settings.leak_weight,
+        }
+        self._captions = []
+        if text and (settings.text_weight or settings.leak_weight):
+            sizes = learner.model.config.width, learner.model.device
+            self._captions = [CaptionTargets(each, text, *sizes) for each in (clips.invariant, clips.variant)]
 
     def losses(self, step: TrainingStep) -> LossTerms:
         model = self._learner.model
@@ -82,7 +95,19 @@ class PrismObjective:
                 targets = self._encode(self._learner.target.eval(), crops)
             valid = to_device(np.arange(latents.shape[1]) < crops.length[:, None], model.device)
             terms["temporal"] = temporal_loss(gather_forward(model.predictor.forecast, latents), targets, valid)
+        if self._captions:
+            terms |= self._stream_losses(crops, latents, step.random(1))
         return terms
+
+    def _stream_losses(self, crops: Crops, latents: torch.Tensor, random: np.random.Generator) -> LossTerms:
+        """Our text loss on each stream and our penalty on the invariant one, from each clip's mean over its frames."""
+        valid = to_device(np.arange(latents.shape[1]) < crops.length[:, None], latents.device)
+        means = (latents * valid[..., None, None]).sum(dim=1)
+        (actions, action), (settings, setting) = (each.draw(crops.clip, random) for each in self._captions)
+        text = stream_text_loss(means[:, INVARIANT], actions, action, self._settings.temperature)
+        if self._learner.model.config.decomposed:
+            text = text + stream_text_loss(means[:, VARIANT], settings, setting, self._settings.temperature)
+        return {"text": text, "leak": leak_penalty(means[:, INVARIANT], actions[action], settings[setting])}
 
     def text_found(self) -> float:
         """The mean reciprocal rank of each composed latent's own text. It needs no paired views."""
@@ -125,6 +150,7 @@ class PrismObjective:
 class PrismRun:
     """All that a PRISM model is made and trained from."""
 
+    name: str
     catalog: Catalog
     """Its takes, and the views that have features."""
 
@@ -168,14 +194,16 @@ class PrismRun:
         settings = self.settings
         learner = PrismWithTarget(model)
         clips = self._fit_clips
-        sources = Counter(row["source"] for _, row in self._captioned(held_out=False))
+        sources = Counter(HINTED if row["hinted"] else row["source"] for _, row in self._captioned(held_out=False))
         model.recipes["captions"] = dict(sorted(sources.items()))
-        log.info("PRISM trains on %s.", describe_supervision(model.recipes["captions"]))
+        log.info("PRISM trains on captions: %s.", ", ".join(f"{n:,} from {source}" for source, n in sources.items()))
         held_out = ClipSet(self._captioned(held_out=True), self.tokens, settings.clips)
         for each in (clips, held_out):
             each.longest_frames = min(each.longest_frames, model.config.longest_frames)
         updates = settings.training.epochs * updates_per_epoch(len(clips), settings.training, settings.accumulation)
-        objective = PrismObjective(learner, clips, self.composer, settings, updates * settings.accumulation, self.seed)
+        objective = PrismObjective(
+            learner, clips, self.composer, settings, updates * settings.accumulation, self.seed, self.text
+        )
         batches = -(-min(_HELD_OUT_CLIPS, 2 * len(held_out)) // settings.training.batch_size)
         validate = (
             PrismObjective(learner, held_out, self.composer, settings, batches, 0).text_found if batches else None
@@ -185,7 +213,7 @@ class PrismRun:
             decays=settings.rate_decays,
             after_update=lambda: update_ema(learner.target, model.encoder, settings.target_decay),
         )
-        return fit("prism", learner, objective, validate, settings.training, self.seed, options)
+        return fit(self.name, learner, objective, validate, settings.training, self.seed, options)
 
     @cached_property
     def _fit_clips(self) -> ClipSet:
@@ -199,12 +227,6 @@ class PrismRun:
         """The usable captions of the training takes that are held out, or of those that are not."""
         takes = {take.take for take in self.catalog.takes if take.split == "train" and take.held_out == held_out}
         return usable_captions(self.captions, (v for v in self.catalog.views if v.take in takes), self.settings.clips)
-
-
-def describe_supervision(sources: dict[str, int]) -> str:
-    """Says how many captions came from each source, and whether that amounts to supervision by labels."""
-    listed = ", ".join(f"{count:,} from {source}" for source, count in sources.items())
-    return f"captions: {listed}" + ("; text from annotations is supervision by labels" * ("annotations" in sources))
 
 
 def write_streams(model: Prism, model_folder: Path, views: list[View], tokens: TokenSource, out: Path) -> None:

@@ -41,6 +41,7 @@ def evaluate_recognition(
     true = np.array([names[class_id] for class_id in their_classes], object)
     counts = [(reported.training.step_class == class_id).sum() for class_id in names]
     answers = {"majority": (np.tile(counts, (len(true), 1)), list(names.values()))}
+    contexts = {}
     for name, folder in folders.items():
         model = Recognizer.load(folder).to(choose_device(machine.device))
         if set(true).isdisjoint(model.classes):
@@ -51,6 +52,7 @@ def evaluate_recognition(
             results.problems.append(Problem(problem=problem, remedy="Set transfer.fine_tune to true."))
         logits = model.logits(corpus, every_view, model.reader(corpus, pixels), machine.batch_size)
         answers[name] = (logits, model.classes)
+        contexts[name] = model.context
 
     def score(name: str, items: pa.Table) -> list[dict[str, Any]]:
         metrics = recognition_metrics(np.asarray(items["place"]))
@@ -60,10 +62,14 @@ def evaluate_recognition(
     steps = np.column_stack([every_view.take, every_view.span, their_classes])
     _, first, step_of = np.unique(steps, axis=0, return_index=True, return_inverse=True)
     for name, (logits, outputs) in answers.items():
-        items = _items(reported, every_view[single], true[single].tolist(), logits[single], outputs)
-        results.scores += score(name, results.keep("predictions/recognition", name, items))
         summed = np.zeros((len(first), len(outputs)))
         np.add.at(summed, step_of.ravel(), logits)
+        if context := contexts.get(name):
+            take, starts = every_view.take, every_view.span[:, 0]
+            logits = context.revise(logits, take * corpus.is_ego.shape[1] + every_view.view, starts)
+            summed = context.revise(summed, take[first], starts[first])
+        items = _items(reported, every_view[single], true[single].tolist(), logits[single], outputs)
+        results.scores += score(name, results.keep("predictions/recognition", name, items))
         items = _items(reported, every_view[first], true[first].tolist(), summed, outputs)
         items = results.keep("evaluation/recognition/fused", name, items.drop_columns(["camera", "view_quality"]))
         results.scores += as_subset("fused", score(name, items))

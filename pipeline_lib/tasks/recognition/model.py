@@ -1,5 +1,6 @@
 """A recognition model: a clip encoder under a linear classifier."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from pipeline_lib.methods.recognition import ClipEncoder, ClipEncoderConfig
+from pipeline_lib.methods.recognition import ClipEncoder, ClipEncoderConfig, context_posteriors, step_transitions
 from pipeline_lib.runtime.devices import to_device
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import ModelFiles, load_transformers_model, loading
@@ -39,6 +40,30 @@ class PixelEncoder(nn.Module):
         return self.timesformer(pixels.permute(0, 1, 4, 2, 3)).last_hidden_state[:, 0]
 
 
+class TakeContext(nn.Module):
+    """Which class follows which in a take, so that a clip can be read together with its neighbours."""
+
+    transitions: torch.Tensor
+    shares: torch.Tensor
+    error_rate: torch.Tensor
+
+    def __init__(self, sequences: Sequence[np.ndarray], classes: int, error_rate: float) -> None:
+        super().__init__()
+        counts = np.bincount(np.concatenate([np.arange(classes), *sequences]))
+        self.register_buffer("transitions", torch.from_numpy(step_transitions(sequences, classes)).float())
+        self.register_buffer("shares", torch.from_numpy(counts / counts.sum()).float())
+        self.register_buffer("error_rate", torch.tensor(error_rate))
+
+    def revise(self, logits: np.ndarray, groups: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """Revises (clips, classes) logits to probabilities. Clips of one group are read together, by their `starts`."""
+        revised = torch.from_numpy(logits).double().softmax(dim=1).numpy()
+        learned = self.transitions.cpu().numpy(), self.shares.cpu().numpy(), float(self.error_rate)
+        order = np.lexsort((starts, groups))
+        for own in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+            revised[own] = context_posteriors(revised[own], *learned)
+        return revised
+
+
 class Recognizer(nn.Module):
     """A clip encoder under a linear classifier.
 
@@ -49,6 +74,7 @@ class Recognizer(nn.Module):
         super().__init__()
         self.encoder, self.classes, self.recipes = encoder, classes, recipes
         self.classifier = nn.Linear(encoder.width, len(classes))
+        self.context: TakeContext | None = None
 
     def forward(self, clips: np.ndarray) -> torch.Tensor:
         """From a batch of clips, as its `reader` gives them, to (batch, classes) logits."""
@@ -77,7 +103,12 @@ class Recognizer(nn.Module):
             if isinstance(encoder, PixelEncoder)
             else {"encoder": asdict(encoder.config)}
         )
-        save_model(folder, self, "recognition", shape | {"classes": self.classes, "recipes": self.recipes})
+        save_model(
+            folder,
+            self,
+            "recognition",
+            shape | {"classes": self.classes, "context": self.context is not None, "recipes": self.recipes},
+        )
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -90,7 +121,9 @@ class Recognizer(nn.Module):
             if "timesformer" in saved
             else ClipEncoder(ClipEncoderConfig(**saved["encoder"]))
         )
-        return cls(encoder, saved["classes"], saved["recipes"])
+        model = cls(encoder, saved["classes"], saved["recipes"])
+        model.context = TakeContext([], len(model.classes), 0.0) if saved.get("context") else None
+        return model
 
 
 def pretrained_timesformer(files: ModelFiles) -> PixelEncoder:

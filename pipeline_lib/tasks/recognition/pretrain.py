@@ -1,7 +1,7 @@
 """Section 4.2's pre-training, on random clips and without labels."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,15 +12,15 @@ from pipeline_lib.methods.recognition import ClipEncoder, ClipEncoderConfig, ran
 from pipeline_lib.runtime.devices import to_device
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.tasks.recognition.data import Clips, Reader, feature_reader
-from pipeline_lib.tasks.recognition.model import PixelEncoder
-from pipeline_lib.tasks.recognition.settings import PretrainingSettings
+from pipeline_lib.tasks.recognition.settings import Pairing, PretrainingSettings
 from pipeline_lib.training.corpus import Corpus, Partition
 from pipeline_lib.training.distributed import gather_forward
 from pipeline_lib.training.loop import fit
 from pipeline_lib.training.objective import TrainingStep
 from pipeline_lib.training.outcomes import Curves, NotTrainable
 
-Pairing = Literal["vi_encoder", "ranked"]
+if TYPE_CHECKING:
+    from pipeline_lib.tasks.recognition.model import PixelEncoder
 
 _HELD_OUT_BATCHES = 4
 
@@ -46,7 +46,7 @@ def pretrained_vi_encoder(
 
 
 def pretrain(
-    encoder: ClipEncoder | PixelEncoder,
+    encoder: "ClipEncoder | PixelEncoder",
     pairing: Pairing,
     data: Partition,
     readers: tuple[Reader, Reader],

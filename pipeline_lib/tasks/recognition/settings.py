@@ -1,10 +1,12 @@
 """The `pretraining` and `recognition` sections of params.yaml."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pipeline_lib.runtime.settings import bounded
 from pipeline_lib.training.settings import TrainingSettings, TransformerSettings
+
+Pairing = Literal["vi_encoder", "ranked"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,3 +34,19 @@ class RecognitionSwitches:
     plain: bool
     vi_encoder: bool
     ranked: bool
+    context: bool
+
+
+class RecognitionModel(NamedTuple):
+    """How a model is pre-trained, if it is, and whether it reads a take's clips together."""
+
+    pairing: Pairing | None = None
+    context: bool = False
+
+
+MODELS = {
+    "plain": RecognitionModel(),
+    "vi_encoder": RecognitionModel("vi_encoder"),
+    "ranked": RecognitionModel("ranked"),
+    "context": RecognitionModel(context=True),
+}

@@ -12,10 +12,10 @@ from pipeline_lib.datasets.catalog import StepClass
 from pipeline_lib.runtime.devices import to_device
 from pipeline_lib.runtime.hub import ModelFiles
 from pipeline_lib.tasks.recognition.data import Clips, Reader, class_names, step_clips
-from pipeline_lib.tasks.recognition.model import Recognizer, pretrained_timesformer
+from pipeline_lib.tasks.recognition.model import Recognizer, TakeContext, pretrained_timesformer
 from pipeline_lib.tasks.recognition.pixels import PixelSource
-from pipeline_lib.tasks.recognition.pretrain import Pairing, new_clip_encoder, pretrain
-from pipeline_lib.tasks.recognition.settings import PretrainingSettings, RecognitionSettings
+from pipeline_lib.tasks.recognition.pretrain import new_clip_encoder, pretrain
+from pipeline_lib.tasks.recognition.settings import Pairing, PretrainingSettings, RecognitionSettings
 from pipeline_lib.training.corpus import Corpus, Partition
 from pipeline_lib.training.distributed import gather_forward
 from pipeline_lib.training.loop import TrainingSetup, fit_partition
@@ -24,6 +24,7 @@ from pipeline_lib.training.outcomes import Curves, NotTrainable
 from pipeline_lib.training.transfer import require_same_inputs
 
 _SHORTEST_CROP = 0.5
+_USUAL_ERROR = 0.3  # where there is no take to measure it on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +70,14 @@ class RecognitionRun:
     def fine_tune(self, model: Recognizer) -> Curves:
         """Trains the whole model on the labelled steps."""
         return fit_partition(self.name, model, self.data, self._set_up, self.settings.training, self.seed)
+
+    def add_context(self, model: Recognizer, curves: Curves) -> None:
+        """Gives a trained model the order of the training takes' classes, and its own error on held-out clips."""
+        class_ids = list(class_names(self.classes))
+        takes = [*self.data.train.step_class, *self.data.held_out.step_class]
+        sequences = [np.searchsorted(class_ids, own[own >= 0]) for own in takes]
+        accuracy = max((row["held_out"] for row in curves if "held_out" in row), default=1 - _USUAL_ERROR)
+        model.context = TakeContext(sequences, len(class_ids), float(np.clip(1 - accuracy, 0.01, 0.9)))
 
     def _set_up(self, model: Recognizer, data: Partition) -> TrainingSetup:
         """Pairs the objective on a partition's training takes with the top-1 on its held-out ones."""

@@ -17,6 +17,7 @@ from pipeline_lib.tasks.prism.data import frames_within
 from pipeline_lib.tasks.prism.model import Prism
 
 POOLINGS = ("features", "mean of patches", "maximum of patches")
+READINGS = ("", "_variant", "_joined")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,12 @@ class ClipEmbeddings:
     environment: np.ndarray
     held_out: np.ndarray
     vectors: dict[str, np.ndarray]
-    """By `prism`, `prism_variant`, and each of POOLINGS."""
+    """By each of POOLINGS, and by each model's name: bare for its invariant stream, or with a suffix of READINGS."""
+
+    def streams(self, *, joined: bool = False) -> dict[str, np.ndarray]:
+        """The trained models' vectors: of each stream, and of both together if `joined` is set."""
+        names = (name for name in self.vectors if name not in POOLINGS and (joined or not name.endswith("_joined")))
+        return {name: self.vectors[name] for name in names}
 
     def __len__(self) -> int:
         return len(self.take)
@@ -43,7 +49,7 @@ class ClipEmbeddings:
 
 
 def embed_clips(
-    model: Prism, clips: Sequence[Clip], catalog: Catalog, tokens: TokenSource, features: Path
+    models: dict[str, Prism], clips: Sequence[Clip], catalog: Catalog, tokens: TokenSource, features: Path
 ) -> ClipEmbeddings:
     """Encodes these clips by both of PRISM's streams and by each pooling of the backbone."""
     by_view = defaultdict(list)
@@ -56,12 +62,15 @@ def embed_clips(
             rows = open_shard(features / shard_name(view.take, view.camera))
             spans = [(clips[number].start_seconds, clips[number].end_seconds) for number in numbers]
             runs = [frames_within(view, *span, tokens.frames_per_second, len(frames)) for span in spans]
-            for number, span, run, streams in zip(
-                numbers, spans, runs, model.clips(model.split(frames), runs), strict=True
-            ):
+            for name, model in models.items():
+                for number, streams in zip(numbers, model.clips(model.split(frames), runs), strict=True):
+                    for suffix, vector in zip(
+                        READINGS, [streams[INVARIANT], streams[VARIANT], streams.ravel()], strict=True
+                    ):
+                        vectors[name + suffix][number] = vector
+            for number, span, run in zip(numbers, spans, runs, strict=True):
                 patches = frames[run].astype(np.float32)
                 own_rows = rows[frames_within(view, *span, tokens.rows_per_second, len(rows))]
-                vectors["prism"][number], vectors["prism_variant"][number] = streams[INVARIANT], streams[VARIANT]
                 for name, pooled in zip(POOLINGS, [own_rows, patches.mean(axis=1), patches.max(axis=1)], strict=True):
                     vectors[name][number] = pooled.mean(axis=0, dtype=np.float32)
             advance(1)

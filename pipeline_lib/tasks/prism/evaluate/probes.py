@@ -37,8 +37,8 @@ def evaluate_probes(training: ClipEmbeddings, reported: ClipEmbeddings, resample
         if len(np.unique(getattr(known, column))) < 2 or not len(asked):
             results.leave_out(f"PRISM's {subset} probe", f"that needs {needs}", "Nothing needs doing.")
             continue
-        sources = {"majority": None, "backbone": _best_pooling(known, column), "prism": "prism"}
-        for model, source in (sources | {"prism_variant": "prism_variant"}).items():
+        sources = {"majority": None, "backbone": _best_pooling(known, column)}
+        for model, source in (sources | {name: name for name in known.streams()}).items():
             for metric, hits in recognition_metrics(_ranks(known, asked, column, source)).items():
                 results.scores.append(mean_row(task, model, subset, metric, hits, asked.take, resamples))
     return results
@@ -82,7 +82,7 @@ def evaluate_skill(training: ClipEmbeddings, reported: ClipEmbeddings, takes: li
         return results.leave_out("skill", reason, "Ego-Exo4D's proficiency annotations give it.")
     names = np.array([groups[first][0].take for first in asked[:, 0]])
     right = {"chance": np.full(len(asked), 0.5)}
-    for model, source in [("backbone", POOLINGS[0]), ("prism", "prism"), ("prism_variant", "prism_variant")]:
+    for model, source in [("backbone", POOLINGS[0]), *((name, name) for name in reported.streams())]:
         vectors = np.array([clips.vectors[source][clips.take == take.take].mean(axis=0) for take, clips in groups])
         right[model] = better_first(vectors, known, asked)
     results.scores += [

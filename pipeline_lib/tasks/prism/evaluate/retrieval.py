@@ -1,11 +1,14 @@
-"""The `retrieval` task: find the same moment in another view, among all reported clips of that kind."""
+"""Finding the same moment in another view (`retrieval`), and the same step in another take (`step_retrieval`).
+
+The first rewards knowing the room, which all views of a moment share. The second does not.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from pipeline_lib.evaluation.intervals import Estimate, balanced, over_takes
-from pipeline_lib.evaluation.scores import Results, score_row
+from pipeline_lib.evaluation.scores import Results, mean_row, score_row
 from pipeline_lib.geometry.poses import unit
 from pipeline_lib.metrics.similarities import chance_of_a_match, first_match_ranks
 from pipeline_lib.metrics.spans import iou
@@ -20,6 +23,10 @@ PREDICTIONS = declare(
     gallery=WHOLE, matches=WHOLE, place=WHOLE, found_take=TEXT, found_camera=TEXT, found_start=REAL, found_end=REAL,
     **{"recall@1": REAL, "recall@5": REAL},
 )  # fmt: skip
+
+STEP_PREDICTIONS = declare(
+    "step_retrieval_predictions", 1, take=TEXT, camera=TEXT, start_seconds=REAL, label=TEXT, subset=TEXT, top1=REAL
+)
 
 _QUERIES_AT_ONCE = 256
 _SAME_MOMENT = 0.5  # as an IoU
@@ -54,12 +61,14 @@ def best_backbone(training: ClipEmbeddings, reported: ClipEmbeddings) -> np.ndar
 def evaluate_retrieval(clips: ClipEmbeddings, backbone: np.ndarray, resamples: int) -> Results:
     """Scores finding the same moment in another view, for PRISM, the backbone and chance."""
     results = Results()
-    found = {"backbone": list(_search(clips, backbone)), "prism": list(_search(clips, clips.vectors["prism"]))}
-    if not found["prism"]:
+    found = {
+        name: list(_search(clips, own)) for name, own in ({"backbone": backbone} | clips.streams(joined=True)).items()
+    }
+    if not found["backbone"]:
         return results.leave_out("retrieval", "no reported take has two views", "Report on takes with several.")
-    matches, gallery = (np.array([row[name] for row in found["prism"]]) for name in ("matches", "gallery"))
+    matches, gallery = (np.array([row[name] for row in found["backbone"]]) for name in ("matches", "gallery"))
     chances = zip(
-        found["prism"], chance_of_a_match(matches, gallery, 1), chance_of_a_match(matches, gallery, 5), strict=True
+        found["backbone"], chance_of_a_match(matches, gallery, 1), chance_of_a_match(matches, gallery, 5), strict=True
     )
     blank = dict.fromkeys(name for name in PREDICTIONS.names if name.startswith(("found", "place")))
     found = {"chance": [row | blank | {"recall@1": one, "recall@5": five} for row, one, five in chances], **found}
@@ -107,3 +116,59 @@ def _search(clips: ClipEmbeddings, vectors: np.ndarray) -> Iterator[dict]:
                     "found_start": clips.span[other, 0], "found_end": clips.span[other, 1],
                     "recall@1": float(ranks[row] <= 1), "recall@5": float(ranks[row] <= 5),
                 }  # fmt: skip
+
+
+def evaluate_step_retrieval(
+    clips: ClipEmbeddings, backbone: np.ndarray, wrong_room: np.ndarray, resamples: int
+) -> Results:
+    """Scores whether a clip's nearest among those of other takes, from any view, shows the same step.
+
+    `other_room` searches only the takes in other rooms, and `wrong_room` does that for the clips that it marks.
+    """
+    results = Results()
+    labelled, has_room = clips.label != "", clips.environment != ""
+    searches = {
+        "other_take": (labelled, labelled, clips.take),
+        "other_room": (labelled & has_room, labelled & has_room, clips.environment),
+        "wrong_room": (labelled & wrong_room, labelled & has_room, clips.environment),
+    }
+    for model, vectors in {"chance": None, "backbone": backbone, **clips.streams(joined=True)}.items():
+        rows = []
+        for subset, (queries, gallery, group) in searches.items():
+            asked, hits = _same_step_hits(clips.label, vectors, np.flatnonzero(queries), np.flatnonzero(gallery), group)
+            rows += [
+                {"take": clips.take[n], "camera": clips.camera[n], "start_seconds": clips.span[n, 0]}
+                | {"label": clips.label[n], "subset": subset, "top1": hit}
+                for n, hit in zip(asked, hits, strict=True)
+            ]
+            if len(asked):
+                results.scores.append(
+                    mean_row("step_retrieval", model, subset, "top1", hits, clips.take[asked], resamples)
+                )
+        results.keep("evaluation/retrieval/steps", model, to_table(rows, STEP_PREDICTIONS))
+    if not results.scores:
+        results.leave_out("step_retrieval", "no two reported takes share a labelled step", "Report on more takes.")
+    return results
+
+
+def _same_step_hits(
+    labels: np.ndarray, vectors: np.ndarray | None, queries: np.ndarray, gallery: np.ndarray, group: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The queries that have a match outside their own group, and whether each finds one first.
+
+    With no vectors, it gives the chance of that.
+    """
+    labels, group = (np.unique(each, return_inverse=True)[1] for each in (labels, group))
+    candidates = None if vectors is None else unit(vectors[gallery])
+    kept, hits = [queries[:0]], [np.zeros(0)]
+    for start in range(0, len(queries), _QUERIES_AT_ONCE):
+        asked = queries[start : start + _QUERIES_AT_ONCE]
+        allowed = group[asked, None] != group[gallery]
+        matches = allowed & (labels[asked, None] == labels[gallery])
+        if vectors is None or candidates is None:
+            found = matches.sum(axis=1) / allowed.sum(axis=1).clip(min=1)
+        else:
+            found = first_match_ranks(np.where(allowed, vectors[asked] @ candidates.T, -np.inf), matches) == 1
+        kept.append(asked[matches.any(axis=1)])
+        hits.append(found[matches.any(axis=1)])
+    return np.concatenate(kept), np.concatenate(hits)

@@ -21,7 +21,7 @@ from pipeline_lib.tasks.prism.evaluate import analyses
 from pipeline_lib.tasks.prism.evaluate.embedding import ClipEmbeddings, embed_clips
 from pipeline_lib.tasks.prism.evaluate.phases import PhaseSet, PhaseVideo, evaluate_phases
 from pipeline_lib.tasks.prism.evaluate.probes import evaluate_probes, evaluate_skill
-from pipeline_lib.tasks.prism.evaluate.retrieval import best_backbone, evaluate_retrieval
+from pipeline_lib.tasks.prism.evaluate.retrieval import best_backbone, evaluate_retrieval, evaluate_step_retrieval
 from pipeline_lib.tasks.prism.evaluate.unscene import evaluate_unscene, in_wrong_room
 from pipeline_lib.tasks.prism.model import Prism
 
@@ -34,9 +34,9 @@ _FOLDER = "evaluation/retrieval"
 
 @dataclass(frozen=True, kw_only=True)
 class PrismEvaluation:
-    """A trained model, and all that it is scored with."""
+    """The trained models, and all that they are scored with."""
 
-    model: Prism
+    models: dict[str, Prism]
     catalog: Catalog
     tokens: TokenSource
     features: Path
@@ -66,14 +66,17 @@ class PrismEvaluation:
         results.add(evaluate_probes(known, clips, resamples))
         results.add(evaluate_skill(known, clips, takes, resamples))
         results.add(self._against_captions(clips, backbone, in_wrong_room(known, clips)))
-        results.add(self._over_time(training, reported))
-        results.tables[f"{_FOLDER}/attributions"] = to_table(self._attributions(clips), analyses.ATTRIBUTIONS)
+        results.add(evaluate_step_retrieval(clips, backbone, in_wrong_room(known, clips), resamples))
+        results.notes = [sentence for name, model in self.models.items() for sentence in model.supervision(name)]
+        if "prism" in self.models:  # only the paper's model has its streams written
+            results.add(self._over_time(training, reported))
+            results.tables[f"{_FOLDER}/attributions"] = to_table(self._attributions(clips), analyses.ATTRIBUTIONS)
         return results
 
     def _embed(self, takes: list[Take]) -> ClipEmbeddings:
         names = {take.take for take in takes}
         clips = [clip for clip in list_clips(self.catalog, self.window_seconds) if clip.view.take in names]
-        return embed_clips(self.model, clips, self.catalog, self.tokens, self.features)
+        return embed_clips(self.models, clips, self.catalog, self.tokens, self.features)
 
     def _against_captions(self, clips: ClipEmbeddings, backbone: np.ndarray, wrong_room: np.ndarray) -> Results:
         """Compares the similarities between clips with those between their captions."""
@@ -81,9 +84,7 @@ class PrismEvaluation:
         found = [rows.get(key) for key in zip(clips.take, clips.camera, *clips.span.T, strict=True)]
         kept = np.array([row is not None for row in found])
         invariant, variant = (self.text.of([row[kind] for row in found if row]) for kind in ("invariant", "variant"))
-        vectors = {"backbone": backbone[kept]} | {
-            name: clips.vectors[name][kept] for name in ("prism", "prism_variant")
-        }
+        vectors = {"backbone": backbone[kept]} | {name: own[kept] for name, own in clips.streams().items()}
         subsets = {"all": kept[kept], "wrong_room": wrong_room[kept]}
         results = evaluate_unscene(vectors, invariant, clips.take[kept], subsets, self.settings.resamples)
         for model, own in vectors.items() if kept.any() else ():
@@ -149,5 +150,5 @@ class PrismEvaluation:
         views = [view for view in self.catalog.views if view.take == clips.take[0]][:_ATTRIBUTED_VIEWS]
         for view, tokens in self.tokens.each(views):
             [frame] = frames_within(view, middle, middle, rate, len(tokens))
-            rows += analyses.attributions(self.model, view, tokens, int(frame), self.tokens.grid[0])
+            rows += analyses.attributions(self.models["prism"], view, tokens, int(frame), self.tokens.grid[0])
         return rows
