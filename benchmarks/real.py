@@ -34,15 +34,19 @@ SETS: dict[str, dict[str, Any]] = {
 TASKS = ("labelling", "grounding", "recognition", "retrieval", "subactions")
 ALL_SCORES = declare("real_scores", 1, set=TEXT, **{column.name: column.type for column in SCORES})
 
+_LABELLERS = ("clock", "linear", "supervised", "distilled")
 _GROUNDERS = ("prior", "similarity", "plain", "distilled", "dense")
+_RETRIEVERS = ("chance", "backbone", "prism", "prism_direct")
 # Each table's title, task, metric and subsets, and its models with the controls first.
 _TABLES = [
-    ("Labelling, F1@0.5", "labelling", "f1@0.5", ("fused", "all", "ego"), ("clock", "linear", "supervised")),
-    ("Labelling, accuracy", "labelling", "accuracy", ("fused", "all", "ego"), ("clock", "linear", "supervised")),
+    ("Labelling, F1@0.5", "labelling", "f1@0.5", ("fused", "all", "ego"), _LABELLERS),
+    ("Labelling, accuracy", "labelling", "accuracy", ("fused", "all", "ego"), _LABELLERS),
     ("Grounding, mean recall", "grounding", "mean_recall", ("all", "fused"), _GROUNDERS),
     ("Whole videos, F1@0.5", "detection", "f1@0.5", ("all",), ("prior", "similarity", "dense")),
     ("Recognition, top-1", "recognition", "top1", ("all", "fused"), ("majority", "plain", "vi_encoder", "ranked")),
-    ("Retrieval, recall@5", "retrieval", "recall@5", ("average",), ("chance", "backbone", "prism")),
+    ("Recognition with context, top-1", "recognition", "top1", ("all",), ("majority", "plain", "context")),
+    ("The same moment, recall@5", "retrieval", "recall@5", ("average",), _RETRIEVERS),
+    ("The same step, top-1", "step_retrieval", "top1", ("other_take",), _RETRIEVERS),
     ("Sub-actions, MoF", "subactions", "mof", ("all",), ("equal_split", "cte", "ude", "crossfit_single", "crossfit")),
 ]  # fmt: skip
 _VIEWS = {
@@ -91,7 +95,7 @@ def as_markdown(scores: Rows) -> str:
             for subset in subsets:
                 own = [cells.get((name, task, model, subset, metric), "") for model in models]
                 if any(own):
-                    views = "" if task in ("retrieval", "subactions") else f", {_VIEWS[subset]}"
+                    views = "" if task in ("retrieval", "step_retrieval", "subactions") else f", {_VIEWS[subset]}"
                     body[name, *own] = f"| {name}{views * ((name, *own) not in body)} | {' | '.join(own)} |"
         if body:
             lines += [f"| {title} | {' | '.join(models)} |", "|---" * (1 + len(models)) + "|", *body.values(), ""]

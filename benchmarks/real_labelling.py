@@ -37,9 +37,10 @@ Trial = tuple[list[TakeFeatures], list[TakeFeatures], list[str], int]
 
 
 def split(catalog: Catalog, seed: int = 0) -> Trial:
-    takes, steps = load_takes(FEATURES, catalog, {step.take for step in catalog.steps})
+    takes, steps = load_takes(FEATURES, catalog, [take.take for take in catalog.takes])
     val = {take.take for take in catalog.takes if take.split == "val"}
-    return [take for take in takes if take.name not in val], [take for take in takes if take.name in val], steps, seed
+    reported = [take for take in takes if take.name in val and take.labels is not None]
+    return [take for take in takes if take.name not in val], reported, steps, seed
 
 
 def three_takes(catalog: Catalog) -> Iterator[Trial]:
@@ -70,11 +71,11 @@ def without_cuts(catalog: Catalog, rate: int, *, bridged: bool) -> Iterator[Tria
 
 
 def first_words_left_out(catalog: Catalog) -> Iterator[Trial]:
-    """Each take of several steps in turn, after the other such takes."""
+    """Each take of several steps in turn, after the other such takes. The remaining takes are there without labels."""
     several = {take for take, steps in by_take(catalog.steps).items() if len(steps) > 1}
-    shortened = replace(catalog, steps=[replace(step, label=step.label.split()[0]) for step in catalog.steps])
-    takes, steps = load_takes(FEATURES, shortened, several)
-    for take in takes:
+    shortened = [replace(step, label=step.label.split()[0]) for step in catalog.steps if step.take in several]
+    takes, steps = load_takes(FEATURES, replace(catalog, steps=shortened), [take.take for take in catalog.takes])
+    for take in (take for take in takes if take.name in several):
         yield [other for other in takes if other is not take], [take], steps, 0
 
 
@@ -82,13 +83,11 @@ def scores_of(trials: Iterator[Trial], recipe: dict) -> Rows:
     """All trials' items are pooled, and a take's are resampled together."""
     settings = Defaults(Path("params.yaml")).section("labelling", LabellingSettings)
     items = defaultdict(list)
-    for (training, reported, steps, seed), name in itertools.product(trials, ("clock", "linear", "supervised")):
-        method = (
-            LabellingRun(takes=training, steps=steps, recipe=recipe, settings=settings, seed=seed, device="auto")
-            .train(name)
-            .method
-        )
-        for take in reported:
+    for training, reported, steps, seed in trials:
+        run = LabellingRun(takes=training, steps=steps, recipe=recipe, settings=settings, seed=seed, device="auto")
+        methods = {name: run.train(name).method for name in ("clock", "linear", "supervised")}
+        methods["distilled"] = run.train("distilled", methods["supervised"]).method
+        for (name, method), take in itertools.product(methods.items(), reported):
             single = [("ego" if view.is_ego else "all", [view]) for view in take.views]
             for subset, views in [("fused", list(take.views)), *single]:
                 found = labels_of(method.probabilities(take.seen_from(views)))
