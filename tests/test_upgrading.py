@@ -40,7 +40,7 @@ def test_values_comments_and_own_stages_stay_and_the_rest_is_new(folder):
     before, original = load_yaml(folder / "params.yaml"), (folder / "params.yaml").read_bytes()
     with pytest.raises(InputError, match="crossview upgrade"):
         check_params()
-    assert "prism, share_patches, subactions" in upgrade_workspace(folder, "demo")[0]
+    assert "prism, prism_direct, share_patches, subactions" in upgrade_workspace(folder, "demo")[0]
     expected = load_yaml(template_path("params.yaml"))
     overlay(expected, before | {"format_version": 3})
     expected["dataset"]["split"]["cross_validate_below"] = 0
