@@ -211,6 +211,7 @@ stages:
       crossfit_single: {section: crossfit, ranking: index/takes}
       cte: {section: cte, ranking: index/takes}
       ude: {section: ude, ranking: index/takes}
+      asot: {section: asot, ranking: index/takes}
     do:
       cmd: python -m stages.train_subactions ${key}
       deps:

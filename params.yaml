@@ -129,6 +129,7 @@ models: # switch off those that you do not need
     crossfit_single: true # the same, with each view as a video of its own
     cte: true
     ude: true
+    asot: true
 
 transfer:
   models: null # another workspace's data/models folder, to score its models on this data set
@@ -264,6 +265,12 @@ subactions:
     decoding: auto # ordered (steps may be skipped), free (or repeated and reordered), transport (ASOT's), or auto
     rounds: 8
     view_decay: 0.7 # a view's weight is this to the power of its rank; 1 weighs all alike
+    background: false # true gives no step to pauses that look alike; where there are none, it costs accuracy
+  asot:
+    dim: 40
+    order_weight: 0.15 # rho; its authors have 0.15 to 0.25, by data set
+    balance: 0.12 # lambda, in training; 0.1 to 0.16
+    training: {epochs: 30, min_updates: 0, batch_size: 2, learning_rate: 1.0e-3, weight_decay: 1.0e-4, warm_up_share: 0.0}
   cte:
     dim: 20
     background_percentile: 0 # the authors: 75 on YouTube Instructions

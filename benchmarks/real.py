@@ -37,6 +37,7 @@ ALL_SCORES = declare("real_scores", 1, set=TEXT, **{column.name: column.type for
 _LABELLERS = ("clock", "linear", "supervised", "distilled")
 _GROUNDERS = ("prior", "similarity", "plain", "distilled", "dense")
 _RETRIEVERS = ("chance", "backbone", "prism", "prism_direct")
+_SEGMENTERS = ("equal_split", "cte", "ude", "asot", "crossfit_single", "crossfit")
 # Each table's title, task, metric and subsets, and its models with the controls first.
 _TABLES = [
     ("Labelling, F1@0.5", "labelling", "f1@0.5", ("fused", "all", "ego"), _LABELLERS),
@@ -47,7 +48,7 @@ _TABLES = [
     ("Recognition with context, top-1", "recognition", "top1", ("all",), ("majority", "plain", "context")),
     ("The same moment, recall@5", "retrieval", "recall@5", ("average",), _RETRIEVERS),
     ("The same step, top-1", "step_retrieval", "top1", ("other_take",), _RETRIEVERS),
-    ("Sub-actions, MoF", "subactions", "mof", ("all",), ("equal_split", "cte", "ude", "crossfit_single", "crossfit")),
+    ("Sub-actions, MoF", "subactions", "mof", ("all",), _SEGMENTERS),
 ]  # fmt: skip
 _VIEWS = {
     "fused": "all cameras",

@@ -32,7 +32,7 @@ def train(stage: Stage, job: TrainingJob) -> TrainedModel:
     model = SubactionModel(stage.variant, settings, {"features": inputs.recipe})
     takes = catalog.takes
     curves = [
-        model.fit(activity, count_steps(activity, wanted, seed), seed, job.device)[1]
+        model.fit(activity, count_steps(activity, wanted), seed, job.device)[1]
         for activity in activities_of(inputs.shards, [t for t in takes if t.split == "train"], catalog, *weighing)
     ]
     if not curves:

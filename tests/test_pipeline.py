@@ -43,7 +43,7 @@ def test_every_model_is_scored_beside_its_controls_on_the_same_items(workspace):
         ("cross_view_recognition", "exo2ego", "top1", ["majority", "backbone", "prism"]),
         ("phases", "all", "f1", ["chance", "frame_number", "backbone", "prism"]),
         ("unscene", "all", "recall@10", ["chance", "backbone", "prism"]),
-        ("subactions", "all", "mof", ["equal_split", "cte", "ude", "crossfit", "crossfit_single_ego"]),
+        ("subactions", "all", "mof", ["equal_split", "cte", "ude", "asot", "crossfit", "crossfit_single_ego"]),
     ]:
         assert len({scores[task, model, subset, metric]["count"] for model in models}) == 1
     assert {("detection", "dense"), ("detection", "prior"), ("ranking", "visibility")} <= {key[:2] for key in scores}

@@ -19,7 +19,7 @@ MODELS = {
     "labelling": ["clock", "linear", "supervised", "self_trained", "distilled"],
     "grounding": ["plain", "distilled", "dense", "dense_distilled"],
     "recognition": ["plain", "vi_encoder", "ranked", "context"],
-    "subactions": ["crossfit", "crossfit_single", "cte", "ude"],
+    "subactions": ["crossfit", "crossfit_single", "cte", "ude", "asot"],
 }
 CASES = {
     "defaults": {},

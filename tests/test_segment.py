@@ -7,8 +7,11 @@ import polars as pl
 import pytest
 
 from pipeline_lib import InputError, segment
+from pipeline_lib.cli.printing import Exports
 from pipeline_lib.datasets.benchmarks.frame_labels import read_frame_labels
 from pipeline_lib.datasets.benchmarks.segmentation import SegmentationSet, find_layout
+from pipeline_lib.datasets.catalog import Catalog, Take
+from pipeline_lib.datasets.folder.tables import read_steps
 from tests.builders.activities import performances, write_layout
 from tests.builders.videos import write_numbered
 
@@ -185,10 +188,68 @@ def test_a_folder_of_videos_or_of_takes(tmp_path, tiny, names, takes):
 
 
 @pytest.mark.parametrize(
-    ("name", "even", "least"), [("weizmann_uneven", 0.468, 0.65), ("breakfast_coffee", 0.572, 0.572)]
+    ("name", "even", "least"), [("weizmann_uneven", 0.468, 0.72), ("breakfast_coffee", 0.572, 0.572)]
 )
 def test_on_real_features(samples, tmp_path, name, even, least):
     segment(samples / "segmentation" / name, tmp_path)
     scores = pl.read_parquet(tmp_path / "scores.parquet").filter(subset="all", metric="mof")
     found = {model: round(value, 3) for model, value in scores.select("model", "value").rows()}
     assert found["equal_split"] == even and found["crossfit"] >= least
+
+
+@pytest.fixture
+def unnamed(tmp_path, tiny):
+    """Three takes without labels, and a function that segments them into three steps."""
+    for number in range(3):
+        write_numbered(tmp_path / f"set/00{number}/cam.mp4", 12, 1, first=20 * number)
+    (tmp_path / "params.yaml").write_text(f"features: {{backbone: '{tiny('resnet')}', size: [48, 32]}}")
+    usual = {"params": tmp_path / "params.yaml", "method": "equal_split", "steps": 3}
+    return lambda **options: segment(tmp_path / "set", tmp_path / "out", **usual | options)
+
+
+def steps_as_input(table, root):
+    shutil.copyfile(table, root / "steps.csv")
+    catalog = Catalog(layout="folder", takes=[Take(take=f"00{number}") for number in range(3)])
+    read_steps(root, catalog)
+    return [(s.start_seconds, s.end_seconds, s.label) for s in catalog.steps if s.take == "001"], catalog.problems
+
+
+def test_named_steps_are_valid_labels_and_one_name_joins_two(tmp_path, unnamed):
+    unnamed()
+    assert (tmp_path / "out/index.html").read_text("utf-8").count("data:image/jpeg") == 9
+    typed = "Activity;Step;Label\r\nall;0;=<b>rühren\r\nall;1;=<b>rühren\r\nall;2;\r\n".encode("cp1252")
+    (tmp_path / "out/names.csv").write_bytes(typed)
+    assert unnamed()["label"].to_list() == ["=<b>rühren", "=<b>rühren", ""] * 3
+    assert steps_as_input(tmp_path / "out/steps.csv", tmp_path / "set") == ([(0, 8, "=<b>rühren")], [])
+    assert (tmp_path / "out/names.csv").read_bytes() == typed
+    assert "<b>" not in (tmp_path / "out/index.html").read_text("utf-8")
+
+
+def test_names_never_pass_to_other_steps_unasked_and_are_never_lost(tmp_path, unnamed):
+    unnamed()
+    (tmp_path / "out/names.csv").write_text(typed := "activity,step,label\nall,0,a\nall,1,b\nall,2,c\n")
+    assert set(unnamed(steps=2)["label"]) == {"step 0", "step 1"}
+    kept = tmp_path / "out/names.csv.1.bak"
+    assert kept.read_text() == typed
+    assert set(unnamed(names=kept)["label"]) == set("abc")
+    with pytest.raises(InputError, match="no line for step 3"):
+        unnamed(names=kept, steps=4)
+
+
+@pytest.mark.parametrize(("line", "cause"), [("all,0.5,a", "not one of"), ("all,0,a\nall,0,b", "another name")])
+def test_a_bad_table_of_names_is_refused_before_any_work(tmp_path, line, cause):
+    (tmp_path / "names.csv").write_text(f"activity,step,label\n{line}\n")
+    with pytest.raises(InputError, match=cause):
+        segment(tmp_path / "nothing", tmp_path)
+
+
+def test_the_csv_export_is_valid_labels_too(tmp_path, unnamed):
+    Exports(None, tmp_path / "found.csv").write(unnamed())
+    steps, _ = steps_as_input(tmp_path / "found.csv", tmp_path / "set")
+    assert steps == [(0, 4, "step 0"), (4, 8, "step 1"), (8, 12, "step 2")]
+
+
+def test_a_data_sets_own_labels_are_never_overwritten(tmp_path, unnamed):
+    (tmp_path / "set/steps.csv").write_text(own := "take,start,end,label\n000,0,5,up\n")
+    segment(tmp_path / "set", tmp_path / "set", params=tmp_path / "params.yaml", method="equal_split")
+    assert (tmp_path / "set/steps.csv").read_text() == own

@@ -22,7 +22,7 @@ RECOGNITION = [
     "evaluate_recognition",
 ]
 SUBACTIONS = [
-    *(f"train_subactions@{name}" for name in ("crossfit", "crossfit_single", "cte", "ude")),
+    *(f"train_subactions@{name}" for name in ("crossfit", "crossfit_single", "cte", "ude", "asot")),
     "evaluate_subactions",
 ]
 PRISM = ["caption", "embed_text", "train_prism", "evaluate_retrieval"]

@@ -6,10 +6,11 @@ import pytest
 import torch
 
 from pipeline_lib.datasets.benchmarks.frame_labels import read_frame_labels
+from pipeline_lib.methods.asot import transport_cost
 from pipeline_lib.methods.crossfit.classifiers import CrossFitter, binned
-from pipeline_lib.methods.crossfit.decoding import Lattice, best_segments, transitions, transport
-from pipeline_lib.methods.crossfit.model import estimate_steps, fit_crossfit
-from pipeline_lib.methods.segmentation import Recording, Track, equal_split, standardized, viterbi
+from pipeline_lib.methods.crossfit.decoding import Lattice, best_segments, learned_transitions, transitions
+from pipeline_lib.methods.crossfit.model import Crossfit, estimate_steps, fit_crossfit
+from pipeline_lib.methods.segmentation import Recording, Track, equal_split, standardized, transport, viterbi
 from pipeline_lib.methods.ude import contrast_loss, grouped_positional_encoding
 from pipeline_lib.metrics import segments
 from pipeline_lib.tasks.labelling.evaluate import measure
@@ -183,7 +184,7 @@ def test_crossfit_chooses_its_decoding_without_labels_and_segments_new_videos(or
 def test_crossfit_keeps_the_equal_split_where_nothing_recurs():
     noise = [(np.random.default_rng(seed).normal(size=(90, 12)), None) for seed in range(6)]
     model, found = fit_crossfit(recordings(noise), 3)
-    assert model.decoding == "even" and found[0].tolist() == [0] * 30 + [1] * 30 + [2] * 30
+    assert model.decoding == "even" and model.confidence == 0 and found[0].tolist() == [0] * 30 + [1] * 30 + [2] * 30
 
 
 def test_weighting_views_by_rank_beats_weighting_them_alike():
@@ -201,10 +202,71 @@ def test_weighting_views_by_rank_beats_weighting_them_alike():
     assert scores[0] > scores[1] + 0.15
 
 
-def test_the_number_of_clear_steps_is_estimated():
-    assert [estimate_steps(recordings(performances(steps=steps, noise=0.3)), 0) for steps in (4, 8)] == pytest.approx(
-        [4, 8], abs=1
-    )
+@pytest.mark.parametrize(("order", "steps"), [("fixed", 4), ("fixed", 8), ("any", 8)])
+def test_the_number_of_clear_steps_is_estimated_within_a_narrow_range(order, steps):
+    best, low, high = estimate_steps(recordings(performances(order, steps=steps, noise=0.3)))
+    assert best == steps and steps - 2 <= low <= steps <= high <= steps + 2
+
+
+def test_where_nothing_recurs_any_number_of_steps_is_plausible():
+    noise = [(np.random.default_rng(seed).normal(size=(90, 12)), None) for seed in range(6)]
+    assert estimate_steps(recordings(noise))[1:] == (2, 32)
+
+
+def test_the_learned_transitions_by_hand():
+    # Both videos go start, 0, 1, end: six moves to the next step. Each kind has half a move more, shared by its cells.
+    moves = learned_transitions([np.array([0, 0, 1]), np.array([0, 1, 1])], 2)
+    following, back, skip = 6.5 / 3, 0.5 / 3, 0.5 / 2
+    assert moves[0, 1] - moves[0, 2] == pytest.approx(1.5 * np.log(following / skip))
+    assert moves[1, 2] - moves[1, 0] == pytest.approx(1.5 * np.log(following / back))
+    assert moves[0, 0] == moves[1, 1] == -np.inf
+
+
+def test_less_confidence_moves_the_steps_towards_the_equal_split_by_degrees():
+    made = performances(noise=2.5)
+    model, _ = fit_crossfit(recordings(made), 5)
+    even = np.concatenate([equal_split(len(labels), 5) for _, labels in made])
+    agreement = [
+        (
+            np.concatenate(replace(model, decoder=replace(model.decoder, confidence=each)).segment(recordings(made)))
+            == even
+        ).mean()
+        for each in (1, 0.6, 0.4, 0)
+    ]
+    assert agreement == sorted(set(agreement)) and agreement[0] < 0.8 and agreement[-1] > 0.95
+
+
+def with_pauses(made):
+    """Between two steps comes a pause of five frames, which has a look of its own."""
+    random, paused = np.random.default_rng(1), []
+    look = random.normal(size=12)
+    for features, labels in made:
+        places = segments.runs_of(labels).spans[1:, 0].repeat(5)
+        pauses = features.mean(axis=0) + look + random.normal(0, 0.7, (len(places), 12))
+        paused.append((np.insert(features, places, pauses, axis=0), np.insert(labels, places, -1)))
+    return paused
+
+
+def test_crossfit_finds_the_pauses_in_new_videos_too_but_only_when_asked():
+    made = with_pauses(performances(videos=11))
+    true = np.concatenate([labels for _, labels in made]) == -1
+    model, found = fit_crossfit(recordings(made[:8]), 5, background=True)
+    marked = np.concatenate(found + Crossfit.from_arrays(model.arrays()).segment(recordings(made[8:]))) == -1
+    assert (marked & true).sum() / (marked | true).sum() > 0.7 > 2 * true.mean()
+    assert np.concatenate(fit_crossfit(recordings(made), 5)[1]).min() == 0
+
+
+def test_asots_cost_by_hand():
+    np.testing.assert_allclose(transport_cost(np.array([[1, 0], [0.5, -1]]), 0.2), [[0, 1.1], [0.6, 2]])
+
+
+def test_asot_learns_steps_in_any_order_that_its_start_does_not_find():
+    made, scores = performances("any", noise=1.5), []
+    for rate in (1e-9, 1e-3):
+        settings = replace(SETTINGS.asot, training=replace(SETTINGS.asot.training, learning_rate=rate))
+        found, _ = SubactionModel("asot", settings, {}).fit(Activity("a", recordings(made), {}, []), 5, 0, "cpu")
+        scores.append(mof(found, [labels for _, labels in made]))
+    assert scores[1] > 0.8 > scores[0] + 0.05
 
 
 def test_udes_parts_by_hand():
@@ -213,13 +275,15 @@ def test_udes_parts_by_hand():
     assert contrast_loss(torch.tensor([[0.0, 1, 0]])).item() == pytest.approx(np.log(2) - 1)
 
 
-@pytest.mark.parametrize("method", ["crossfit", "cte", "ude", "equal_split"])
+@pytest.mark.parametrize("method", ["crossfit", "cte", "ude", "asot", "equal_split"])
 @pytest.mark.parametrize(("lengths", "steps"), [((60, 2, 1, 45), 4), ((30,), 3), ((2, 3), 9), ((20, 20), 1)])
 def test_every_method_survives_short_and_blank_videos_and_comes_back_from_its_folder(tmp_path, method, lengths, steps):
     made = [(np.random.default_rng(n).normal(size=(n, 4)) * (n != 45), None) for n in lengths]
     settings = getattr(SETTINGS, method, None)
     settings = (
-        replace(settings, training=replace(settings.training, epochs=2)) if method in ("cte", "ude") else settings
+        replace(settings, training=replace(settings.training, epochs=2))
+        if method in ("cte", "ude", "asot")
+        else settings
     )
     model = SubactionModel(method, settings, {})
     found, _ = model.fit(Activity("a/b", recordings(made), {}, []), steps, 0, "cpu")

@@ -42,8 +42,8 @@ class Defaults:
         self._params = load_yaml(template_path("params.yaml"))
         self._source = params or "the options"
         overlay(self._params, load_preset(preset))
-        if params:
-            overlay(self._params, load_yaml(params))
+        self.given = load_yaml(params) if params else {}
+        overlay(self._params, self.given)
 
     def section(self, name: str, kind: type[T], **options: Any) -> T:
         """Checks and returns one section, with these options on top. An option that is None was not given."""

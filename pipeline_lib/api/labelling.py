@@ -21,12 +21,11 @@ from pipeline_lib.features.extract import collect_features, open_cache
 from pipeline_lib.features.settings import FeatureSettings
 from pipeline_lib.methods.labelling import Supervised
 from pipeline_lib.report.page.labels import describe_scores, render_labels
-from pipeline_lib.report.step_tables import write_step_tables
-from pipeline_lib.runtime.digests import file_digest
+from pipeline_lib.report.step_tables import keeping_edits, write_step_tables
 from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import counted, log, summarize_problems
-from pipeline_lib.storage.files import back_up, write_text
+from pipeline_lib.storage.files import write_text
 from pipeline_lib.storage.schemas import PROBLEMS, SCORES
 from pipeline_lib.storage.shards import RECIPE_NAME
 from pipeline_lib.storage.store import Store
@@ -106,7 +105,8 @@ def label(
     if len(labeller.steps) == 1:
         log.warning("The labels have one step name, so the model only tells %r from no step.", labeller.steps[0])
     spans = [span for each in found for span in each.spans]
-    _write_steps(out, spans, root, catalog, machine, store)
+    with keeping_edits(out / "steps.csv", store, "Only the data set's steps.csv is learned from."):
+        catalog.problems += write_step_tables(out, spans, root, catalog.views, machine)
     _report(out, labeller, None if given else kept, found, notes, catalog, defaults)
     return pl.DataFrame(spans, _COLUMNS)
 
@@ -167,19 +167,6 @@ def _cache_like(
         raise InputError(folder, "it was trained on video, and these takes have ready-made features", "Give it video.")
     rates = {name: recipe[name] for name in ("rows_per_second", "frames_per_second")}
     return FeatureCache(root, store, defaults.section("features", FeatureSettings, **rates), None)
-
-
-def _write_steps(
-    out: Path, spans: list[dict], root: Path, catalog: Catalog, machine: MachineSettings, store: Store
-) -> None:
-    """Writes the tables of steps, and first backs up a steps.csv that the user has edited."""
-    path = out / "steps.csv"
-    if path.exists() and not store.get_json("written", file_digest(path)[:32]):
-        log.warning(
-            "%s was edited, and is kept as %s. Only the data set's steps.csv is learned from.", path, back_up(path)
-        )
-    catalog.problems += write_step_tables(out, spans, root, catalog.views, machine)
-    store.put_json("written", file_digest(path)[:32], True)
 
 
 def _report(

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -150,7 +150,14 @@ class Source:
                     | {"path": name, "dim": features.shape[1]}
                 )
             write_table(Path(scratch, INDEX_NAME), rows, SHARDS)
-            self.videos = root, [view for view in catalog.views if isinstance(prepared[root / view.path], View)]
+            self.videos = (
+                root,
+                [
+                    replace(view, digest=loose.digest, seconds=loose.seconds)
+                    for view in catalog.views
+                    if isinstance(loose := prepared[root / view.path], View)
+                ],
+            )
             self.recipes = self.model[1] if self.model else {"features": reader.cache.recipe}
             yield from activities_of(Path(scratch), catalog.takes, catalog, rankings, self.view_decay)
 
@@ -162,4 +169,5 @@ class Source:
         machine = self.defaults.machine(self.device)
         if self.model:
             return VideoReader.like(self.model[1].get("features", {}), self.model[0], machine, self.store)
-        return by_backbone(self.defaults.section("features", FeatureSettings), machine, self.store)[0]
+        defaults = self.defaults if "features" in self.defaults.given else Defaults(None, "rig")
+        return by_backbone(defaults.section("features", FeatureSettings), machine, self.store)[0]

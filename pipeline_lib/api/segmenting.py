@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,24 +12,31 @@ import polars as pl
 from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.api.segment_sources import Source
 from pipeline_lib.datasets.benchmarks.frame_features import Orientation
+from pipeline_lib.datasets.catalog import Catalog
 from pipeline_lib.evaluation.settings import EvaluationSettings
 from pipeline_lib.evaluation.verdicts import warn_if_beaten
+from pipeline_lib.methods.crossfit import Crossfit
 from pipeline_lib.methods.segmentation import EqualSplit, Recording
+from pipeline_lib.report.page.labels import render_found_steps
+from pipeline_lib.report.page.sources import Sources
+from pipeline_lib.report.step_tables import keeping_edits, write_csv
+from pipeline_lib.report.summary import Rows
 from pipeline_lib.report.timelines import draw_timelines
 from pipeline_lib.runtime.errors import InputError, require_choice
 from pipeline_lib.runtime.progress import counted, log, summarize_problems
-from pipeline_lib.storage.files import file_names
+from pipeline_lib.storage.files import file_names, write_text
 from pipeline_lib.storage.schemas import PROBLEMS, SCORES
 from pipeline_lib.storage.store import Store
-from pipeline_lib.storage.tables import to_table, write_table
+from pipeline_lib.storage.tables import read_rows, to_table, write_table
 from pipeline_lib.tasks.subactions.data import Activity
-from pipeline_lib.tasks.subactions.model import SubactionModel, count_steps
+from pipeline_lib.tasks.subactions.model import SubactionModel, count_steps, how_sure
+from pipeline_lib.tasks.subactions.naming import NAME_COLUMNS, Names, first_names, named_steps, names_for, read_names
 from pipeline_lib.tasks.subactions.results import FRAMES, SEGMENTS, USAGE, SegmentationResults
 from pipeline_lib.tasks.subactions.settings import METHODS, SubactionSettings
 from pipeline_lib.training.transfer import require_same_inputs
 
 _CONTROLS = ("equal_split", "cte")
-_CHOICES = ("crossfit", "crossfit_single", "ude", *_CONTROLS)
+_CHOICES = ("crossfit", "crossfit_single", "ude", "asot", *_CONTROLS)
 
 Found = list[tuple[Recording, np.ndarray]]
 
@@ -47,18 +55,27 @@ def segment(
     frames_in: str = "auto",
     params: Path | str | None = None,
     device: str | None = None,
+    pauses: bool = False,
+    names: Path | str | None = None,
 ) -> pl.DataFrame:
     """Writes segments, timelines, a model and, where there are labels, scores to `out`. Returns the segments.
 
-    With `model`, nothing is fitted: that model segments `root`, which may be one video.
+    With `model`, nothing is fitted: that model segments `root`, which may be one video. `pauses` gives no step to the
+    time between steps. The steps are named by the table `names`, or else by `names.csv` in `out`.
     """
     out = Path(out)
     defaults = Defaults(Path(params) if params else None)
     settings = defaults.section("subactions", SubactionSettings, steps=steps)
+    if pauses:
+        settings = replace(settings, crossfit=replace(settings.crossfit, background=True))
     require_choice("method", method or "all", ("all", *_CHOICES))
     require_choice("frames_in", frames_in, get_args(Orientation))
     if model is not None and (method, steps) != (None, None):
         raise InputError("model", "it has its own method and number of steps", "Give one or the other.")
+    if pauses and (model is not None or method not in (None, "all", "crossfit", "crossfit_single")):
+        raise InputError("pauses", "only crossfit finds them, and only while it is fitted", "Leave that option out.")
+    table = Path(names) if names else out / "names.csv"
+    given = read_names(table) if names or table.exists() else None
     trained = None if model is None else SubactionModel.load(Path(model))
     if model is not None:
         warn_if_beaten(Path(model))
@@ -73,7 +90,7 @@ def segment(
         background=[background] if isinstance(background, str) else background,
         frames_in=frames_in,  # type: ignore[arg-type]
     )
-    asked = ["crossfit", "ude"] if method == "all" else [method or "crossfit"]
+    asked = ["crossfit", "ude", "asot"] if method == "all" else [method or "crossfit"]
     models = {name: _unfitted(name, settings) for name in [*asked, *_CONTROLS]}
     findings = SegmentationResults()
     pictures = {}
@@ -83,22 +100,33 @@ def segment(
             require_same_inputs(Path(model or ""), trained.recipes, source.recipes)
             count, found = _apply(trained, each, activity, findings)
         elif activity in (None, each.name):
-            count = count_steps(each, settings.steps, seed)
+            count = count_steps(each, settings.steps)
             wanted = models if each.truths else asked
             found = _fit([models[name] for name in wanted], each, count, seed, on, findings)
         else:
             continue
         classes = [findings.add(name, each, count, own) for name, own in found.items()]
         pictures[each.name] = draw_timelines(each, next(iter(found.values())), classes[0]).png()
-    by_camera, problems = findings.number_frames(*source.videos, defaults.machine(device))
-    source.problems += problems
-    summarize_problems(source.problems, str(out / "problems.parquet"))
     if not pictures:
+        summarize_problems(source.problems, "`crossview check`")
         raise InputError(
             root, f"it has no readable video of {activity or 'any activity'}", "Check the name and the files."
         )
     first = trained or replace(models[asked[0]], recipes=source.recipes)
-    segments = to_table((row for row in findings.segments if row["model"] == first.method), SEGMENTS)
+    rows = [row for row in findings.segments if row["model"] == first.method]
+    named = first_names(rows)
+    if is_named := given is not None and (bool(names) or _was_found_before(rows, out)):
+        named = names_for(named, given or {}, table)
+    for row in rows:
+        row["label"] = named[row["activity"], row["step"]]
+    if all("start_seconds" in row for row in rows):
+        _write_named_steps(
+            out, rows, named, first, source, with_names=not is_named or table.resolve() != (out / "names.csv").resolve()
+        )
+    by_camera, problems = findings.number_frames(*source.videos, defaults.machine(device))
+    source.problems += problems
+    summarize_problems(source.problems, str(out / "problems.parquet"))
+    segments = to_table(rows, SEGMENTS)
     write_table(out / "segments.parquet", segments, SEGMENTS)
     write_table(out / "frames.parquet", (row for row in by_camera if row["model"] == first.method), FRAMES)
     write_table(out / "problems.parquet", source.problems, PROBLEMS)
@@ -106,6 +134,38 @@ def segment(
     if not trained:
         first.save(out / "model")
     return pl.DataFrame(segments)
+
+
+def _was_found_before(segments: Rows, out: Path) -> bool:
+    """Whether the last run in `out` found these very segments, so that its names still fit them."""
+    key = itemgetter("activity", "take", "camera", "step", "start_frame", "end_frame")
+    path = out / "segments.parquet"
+    return path.exists() and list(map(key, read_rows(path, SEGMENTS))) == list(map(key, segments))
+
+
+def _write_named_steps(
+    out: Path, segments: Rows, names: Names, model: SubactionModel, source: Source, *, with_names: bool
+) -> None:
+    """Writes the page from which the steps are named, `steps.csv`, and if asked the table of names."""
+    spans = named_steps(segments, names)
+    if with_names:
+        with keeping_edits(out / "names.csv", source.store, "Its names were for other steps than these."):
+            write_csv(
+                out / "names.csv",
+                NAME_COLUMNS,
+                [dict(zip(NAME_COLUMNS, (*key, name), strict=True)) for key, name in names.items()],
+            )
+    if out.resolve() == source.root.resolve():
+        log.warning("No steps.csv is written, as it would become the data set's own labels. Choose another --out.")
+    else:
+        with keeping_edits(out / "steps.csv", source.store, "Names belong in names.csv."):
+            write_csv(out / "steps.csv", ("take", "start", "end", "label"), spans)
+    said = [f"{name}: {how_sure(each)}" for name, each in model.segmenters.items() if isinstance(each, Crossfit)]
+    root, views = source.videos
+    catalog = Catalog(layout="videos", views=views)
+    sources = Sources(out, root, catalog, source.defaults.machine(source.device), source.store, source.problems)
+    write_text(out / "index.html", render_found_steps(segments, names, spans, said, sources))
+    log.info("%s shows each step. Name them in %s, and run this again.", out / "index.html", out / "names.csv")
 
 
 def _fit(

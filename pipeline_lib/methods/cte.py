@@ -1,6 +1,5 @@
 """The control CTE (Kukleva et al., 2019): an embedding that predicts time, k-means, Gaussians and Viterbi."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +11,11 @@ from pipeline_lib.methods.segmentation import (
     background_thresholds,
     by_mean_time,
     decode_frames,
+    kmeans,
     run_on_frames,
 )
 
 _ADDED_VARIANCE = 1e-4
-_KMEANS_BATCH = 1024
 
 
 def _embedding(inputs: int, dim: int) -> nn.Sequential:
@@ -58,14 +57,10 @@ class Cte:
         seed: int = 0,
     ) -> "Cte":
         """Clusters the recordings' embedded frames by k-means, and fits a Gaussian to each cluster."""
-        from sklearn.cluster import MiniBatchKMeans
-
         embedding = network.embedding.cpu()
         by_video = [run_on_frames(lambda features, _: embedding(features), recording) for recording in recordings]
         points = np.concatenate(by_video).astype(np.float64)
-        with warnings.catch_warnings(action="ignore"):  # of clusters that stay empty, which the usage shows
-            kmeans = MiniBatchKMeans(min(steps, len(points)), batch_size=_KMEANS_BATCH, n_init=3, random_state=seed)
-            clusters = kmeans.fit_predict(points)
+        _, clusters = kmeans(points, steps, seed)
         order = by_mean_time(np.split(clusters, np.cumsum([len(each) for each in by_video])[:-1]), steps)
         members = [points[clusters == cluster] for cluster in order if (clusters == cluster).any()]
         added = _ADDED_VARIANCE * np.eye(points.shape[1])

@@ -1,5 +1,6 @@
-"""What the sub-action methods share: their input, the equal split, and decoding frames in one order."""
+"""What the sub-action methods share: their input, the equal split, and the published decoders."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 
 _FRAMES_AT_ONCE = 8192
+_TRANSPORT_ITERATIONS = 25
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,15 @@ def run_on_frames(network: "Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
         return torch.cat([network(*part) for part in zip(*parts, strict=True)]).numpy()
 
 
+def kmeans(points: np.ndarray, steps: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gives the centres of up to so many clusters, and each point's cluster."""
+    from sklearn.cluster import MiniBatchKMeans
+
+    with warnings.catch_warnings(action="ignore"):  # of clusters that stay empty, which the usage shows
+        found = MiniBatchKMeans(min(steps, len(points)), batch_size=1024, n_init=3, random_state=seed).fit(points)
+    return found.cluster_centers_, found.labels_
+
+
 def background_thresholds(scores: list[np.ndarray], percentile: float) -> np.ndarray:
     """CTE's rule: a frame is background if, for every step, it is below this percentile of that step's scores."""
     joined = np.concatenate(scores)
@@ -144,3 +155,27 @@ def decode_frames(scores: np.ndarray, thresholds: np.ndarray, *, in_order: bool 
     if kept.any():
         labels[kept] = viterbi(scores[kept]) if in_order else scores[kept].argmax(axis=1)
     return labels
+
+
+def transport(
+    cost: np.ndarray, *, entropy: float = 0.01, smoothness: float = 0.6, radius: float = 0.04, balance: float = 0.06
+) -> np.ndarray:
+    """ASOT's unbalanced Gromov-Wasserstein decoder: (frames, steps) shares, for costs from about 0 to 2.
+
+    Steps may repeat, change places or be absent. The defaults are its authors' for Breakfast.
+    """
+    frames, steps = cost.shape
+    plan = np.full(cost.shape, 1 / cost.size)
+    reach = int(frames * radius)
+    index = np.arange(frames)
+    pace = 0.0
+    for _ in range(_TRANSPORT_ITERATIONS):
+        elsewhere = plan.sum(axis=1, keepdims=True) - plan
+        running = np.vstack([np.zeros(steps), elsewhere.cumsum(axis=0)])
+        around = running[np.minimum(index + reach + 1, frames)] - running[np.maximum(index - reach, 0)] - elsewhere
+        gradient = smoothness * around / radius + (1 - smoothness) * cost + entropy * np.log(plan + 1e-12)
+        gradient += balance * (np.log(steps * plan.sum(axis=0) + 1e-12) + 1)
+        pace = pace or 4 / (gradient.max() if gradient.max() > 0 else max(-gradient.min(), 1e-6))
+        plan = plan * np.exp(-pace * (gradient - gradient.min(axis=1, keepdims=True))) + 1e-300
+        plan /= frames * plan.sum(axis=1, keepdims=True)
+    return plan * frames

@@ -33,7 +33,7 @@ def small_params(tiny):
         "pretraining": {"width": 16, "training": QUICK},
         "recognition": {"training": QUICK},
         "prism": {"network": {"width": 16}, "training": {"epochs": 2, "min_updates": 0, "batch_size": 6}},
-        "subactions": {"crossfit": {"rounds": 2}, "cte": {"training": QUICK}, "ude": {"training": QUICK}},
+        "subactions": {"crossfit": {"rounds": 2}, **{name: {"training": QUICK} for name in ("cte", "ude", "asot")}},
         "evaluate": {"resamples": 100},
     }
 

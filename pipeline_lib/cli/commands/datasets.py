@@ -115,8 +115,8 @@ def label(
 
 def segment(
     root: Annotated[Path, Argument(help="A folder of videos, of takes or of features; with --model, also one file.")],
-    out: Annotated[Path, Option(metavar="DIR", help="Gets segments, timelines, a model and scores.")],
-    method: Annotated[str | None, Option(help="crossfit (the default), ude, cte, equal_split, or all.")] = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Gets segments, timelines, a model, scores, and names.csv.")],
+    method: Annotated[str | None, Option(help="crossfit (the default), asot, ude, cte, equal_split, or all.")] = None,
     steps: Annotated[
         str | None, Option(metavar="K", help="How many, or auto to estimate. By default as many as the labels have.")
     ] = None,
@@ -126,6 +126,8 @@ def segment(
     mapping: Annotated[Path | None, Option(metavar="FILE", help="Another one, such as mappingeval.txt.")] = None,
     background: Annotated[list[str] | None, Option(metavar="LABEL", help="A label that is background.")] = None,
     frames_in: Annotated[str, Option(help="Of feature files: rows, columns, or auto.")] = "auto",
+    pauses: Annotated[bool, Option("--pauses", help="There is time between the steps that belongs to none.")] = False,
+    names: Annotated[Path | None, Option(metavar="FILE", help="The steps' names, if not those in DIR.")] = None,
     params: Params = None,
     device: Device = None,
     as_json: AsJson = False,
@@ -148,6 +150,8 @@ def segment(
         mapping=mapping,
         background=background or (),
         frames_in=frames_in,
+        pauses=pauses,
+        names=names,
         params=params,
         device=device,
     )

@@ -1,5 +1,5 @@
-"""crossfit: finding an activity's steps by self-training, with no video scored by a classifier that has seen it."""
+"""crossfit: finding an activity's steps by matching its videos with each other, and then by self-training."""
 
-from pipeline_lib.methods.crossfit.model import Crossfit, estimate_steps, fit_crossfit
+from pipeline_lib.methods.crossfit.model import Crossfit, StepEstimate, estimate_steps, fit_crossfit
 
-__all__ = ["Crossfit", "estimate_steps", "fit_crossfit"]
+__all__ = ["Crossfit", "StepEstimate", "estimate_steps", "fit_crossfit"]

@@ -10,19 +10,19 @@ from typing import Literal
 import numpy as np
 
 from pipeline_lib.methods.crossfit.classifiers import BinnedVideo
-from pipeline_lib.methods.segmentation import equal_split
+from pipeline_lib.methods.segmentation import equal_split, transport
 from pipeline_lib.metrics.segments import runs_of
 
 Decoding = Literal["ordered", "free", "transport", "even"]
 """`even` is the equal split, which `auto` falls back on where nothing recurs."""
 
 
-_TRANSPORT_ITERATIONS = 25
-_EVIDENCE = 3.5  # for a segment whose scores are one spread above their mean
+_EVIDENCE = 6.0  # for a segment whose scores are one standard deviation above their mean
 _COHESION = 10.0  # for one over which the video's own features do not change at all
 _LOG_LENGTH_SPREAD = 0.5
 _IMAGINED_SEGMENTS = 3  # of average length, mixed into each step's own
 _SKIP = 0.5
+_ORDER = 1.5  # the weight of a transition's log-probability
 _DRIFT = 0.3  # from where the equal split has a step, for each video length
 _COST_PER_SPREAD = 1 / 3  # brings scores to the range that the transport decoder expects
 _LATTICE_CELLS_AT_ONCE = 2**21
@@ -81,30 +81,6 @@ def best_segments(lattices: Sequence[Lattice], transitions: np.ndarray) -> list[
     return decoded
 
 
-def transport(
-    cost: np.ndarray, *, entropy: float = 0.01, smoothness: float = 0.6, radius: float = 0.04, balance: float = 0.06
-) -> np.ndarray:
-    """ASOT's unbalanced Gromov-Wasserstein decoder: (frames, steps) shares, for costs from about 0 to 2.
-
-    Steps may repeat, change places or be absent. The defaults are its authors' for Breakfast.
-    """
-    frames, steps = cost.shape
-    plan = np.full(cost.shape, 1 / cost.size)
-    reach = int(frames * radius)
-    index = np.arange(frames)
-    pace = 0.0
-    for _ in range(_TRANSPORT_ITERATIONS):
-        elsewhere = plan.sum(axis=1, keepdims=True) - plan
-        running = np.vstack([np.zeros(steps), elsewhere.cumsum(axis=0)])
-        around = running[np.minimum(index + reach + 1, frames)] - running[np.maximum(index - reach, 0)] - elsewhere
-        gradient = smoothness * around / radius + (1 - smoothness) * cost + entropy * np.log(plan + 1e-12)
-        gradient += balance * (np.log(steps * plan.sum(axis=0) + 1e-12) + 1)
-        pace = pace or 4 / (gradient.max() if gradient.max() > 0 else max(-gradient.min(), 1e-6))
-        plan = plan * np.exp(-pace * (gradient - gradient.min(axis=1, keepdims=True))) + 1e-300
-        plan /= frames * plan.sum(axis=1, keepdims=True)
-    return plan * frames
-
-
 def usual_lengths(labels: Sequence[np.ndarray], steps: int) -> np.ndarray:
     """(steps,): the mean logarithm of a segment's share of its video."""
     runs = [runs_of(each) for each in labels]
@@ -124,43 +100,65 @@ def transitions(steps: int, *, in_order: bool) -> np.ndarray:
     return worth
 
 
-def decode(
-    videos: Sequence[BinnedVideo], scores: Sequence[np.ndarray], lengths: np.ndarray, decoding: Decoding
-) -> list[np.ndarray]:
-    """Labels each video's bins from their (bins, steps) scores, the steps' usual `lengths`, and the video's own
-    changes.
+def learned_transitions(labels: Sequence[np.ndarray], steps: int) -> np.ndarray:
+    """Transition scores from how often the videos go to the next step, skip one, skip more, or go back.
+
+    Four rates can be learned from a few videos, where one for each pair of steps cannot.
     """
-    if decoding == "even":
-        return [equal_split(*each.shape) for each in scores]
-    if decoding == "transport":
-        return [transport(1 - _COST_PER_SPREAD * each).argmax(axis=1) for each in scores]
-    steps = len(lengths)
-    decoded = []
-    moves = transitions(steps, in_order=decoding == "ordered")
-    count = max(1, _LATTICE_CELLS_AT_ONCE // max(map(len, videos)) ** 2)
-    for start in range(0, len(videos), count):
-        pairs = zip(videos[start : start + count], scores[start : start + count], strict=True)
-        decoded += best_segments([_lattice(*pair, lengths, decoding == "ordered") for pair in pairs], moves)
-    return decoded
+    ahead = np.arange(steps + 1) - np.append(np.arange(steps), -1)[:, None]
+    kinds = ahead.clip(0, 3)
+    paths = [np.r_[steps, runs_of(each).labels, steps] for each in labels]
+    counts = np.bincount(np.concatenate([kinds[path[:-1], path[1:]] for path in paths]), minlength=4)
+    rates = ((counts + 0.5) / np.bincount(kinds.ravel(), minlength=4).clip(min=1))[kinds]
+    relative = rates / rates.sum(axis=1, keepdims=True) * steps**0.5
+    return _ORDER * np.log(relative) + transitions(steps, in_order=False)
 
 
-def cut_at_changes(videos: Sequence[BinnedVideo], pieces: int) -> list[np.ndarray]:
-    """Cuts each video by itself into about so many pieces, within which it changes least. They are numbered from 0."""
-    lengths = np.full(2, -np.log(pieces))
-    moves = transitions(2, in_order=False) + _SKIP
-    lattices = [
-        Lattice(np.zeros((len(video), 2)), _durations(len(video), lengths), -_COHESION * pieces * video.unexplained)
-        for video in videos
-    ]
-    return [np.cumsum(np.diff(each, prepend=each[0]) != 0) for each in best_segments(lattices, moves)]
+@dataclass(frozen=True)
+class Decoder:
+    """Labels bins from their scores, the steps' usual lengths and order, and the video's own changes."""
 
+    kind: Decoding
+    lengths: np.ndarray
+    """(steps,), from `usual_lengths`."""
 
-def _lattice(video: BinnedVideo, scores: np.ndarray, lengths: np.ndarray, in_order: bool) -> Lattice:
-    """Weighs a video's scores against the durations and the cohesion of its possible segments."""
-    bins, steps = scores.shape
-    if in_order:
-        scores = scores - _DRIFT * np.abs((np.arange(bins)[:, None] + 0.5) / bins - (np.arange(steps) + 0.5) / steps)
-    return Lattice(scores * _EVIDENCE * steps / bins, _durations(bins, lengths), -_COHESION * steps * video.unexplained)
+    moves: np.ndarray
+    """(steps + 1, steps + 1) transition scores."""
+
+    confidence: float
+    """How far the scores count. The equal split counts for the rest."""
+
+    evidence: float
+    """The weight of the scores."""
+
+    @classmethod
+    def like(cls, labels: Sequence[np.ndarray], steps: int, kind: Decoding, confidence: float = 1.0) -> "Decoder":
+        """A decoder that expects segments like these."""
+        moves = learned_transitions(labels, steps) if kind == "free" else transitions(steps, in_order=True)
+        return cls(kind, usual_lengths(labels, steps), moves, confidence, _EVIDENCE)
+
+    def __call__(self, videos: Sequence[BinnedVideo], scores: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Gives each video's bins a step, from their (bins, steps) scores."""
+        if self.kind == "even":
+            return [equal_split(*each.shape) for each in scores]
+        if self.kind == "transport":
+            return [transport(1 - _COST_PER_SPREAD * each).argmax(axis=1) for each in scores]
+        decoded = []
+        count = max(1, _LATTICE_CELLS_AT_ONCE // max(map(len, videos)) ** 2)
+        for start in range(0, len(videos), count):
+            lattices = map(self._lattice, videos[start : start + count], scores[start : start + count])
+            decoded += best_segments(list(lattices), self.moves)
+        return decoded
+
+    def _lattice(self, video: BinnedVideo, scores: np.ndarray) -> Lattice:
+        """Weighs a video's scores against the durations and the cohesion of its possible segments."""
+        bins, steps = scores.shape
+        even = steps**0.5 * np.eye(steps)[equal_split(bins, steps)]  # with a standard deviation of about one
+        scores = self.confidence * scores + (1 - self.confidence) * even
+        if self.kind == "ordered":
+            scores -= _DRIFT * np.abs((np.arange(bins)[:, None] + 0.5) / bins - (np.arange(steps) + 0.5) / steps)
+        cohesion = -_COHESION * steps * video.unexplained
+        return Lattice(scores * self.evidence * steps / bins, _durations(bins, self.lengths), cohesion)
 
 
 def _durations(bins: int, lengths: np.ndarray) -> np.ndarray:

@@ -1,62 +1,83 @@
 """Fitting crossfit to an activity's recordings, and estimating how many steps they have."""
 
-from dataclasses import dataclass
-from typing import Literal, TypeVar, get_args
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
+from pipeline_lib.methods.crossfit.background import find_background, mark_background
 from pipeline_lib.methods.crossfit.classifiers import BinnedVideo, CrossFitter, binned, score_bins
-from pipeline_lib.methods.crossfit.decoding import Decoding, decode, usual_lengths
-from pipeline_lib.methods.crossfit.search import Labels, Search
+from pipeline_lib.methods.crossfit.decoding import Decoder, Decoding, transitions
+from pipeline_lib.methods.crossfit.matching import Matcher, videos_to_match
+from pipeline_lib.methods.crossfit.search import Labels, Search, order_agreement
 from pipeline_lib.methods.segmentation import Recording, equal_split
 
 Video = TypeVar("Video", BinnedVideo, Recording)
 
-_VIDEOS_SEARCHED = 32  # the rest join for the last rounds
 _DECODINGS: tuple[Decoding, ...] = get_args(Decoding)
-_MOST_STEPS = 24
-_VIDEOS = 16
-_ROUNDS = 3
-_PRICE = 0.5  # of a step, as a share of what one is worth at best
+_ONE_ORDER = 0.75  # Kendall's tau between the videos' orders, from which they are taken to have one
+_SURE_EXCESS = 0.1
+_Z_RANGE = 1.3, 3.0  # from no confidence to all
+_FIRST_RELEASE_EVIDENCE = 3.5
+_MOST_STEPS = 32
+_VIDEOS_TO_COUNT = 12
+_STEPS_RESOLVED = 12
+_STRENGTHS = 0.4, 0.6, 0.25  # from which a pattern counts for the best, low and high estimate, against the strongest
 
 
 @dataclass(frozen=True)
 class Crossfit:
-    """An activity's classifier and its steps' usual lengths, with which new videos are segmented."""
+    """An activity's classifier and decoder, with which new videos are segmented."""
 
     weights: np.ndarray
-    lengths: np.ndarray
-    decoding: Decoding
+    """(dim, steps)."""
+
+    decoder: Decoder
+    background: np.ndarray | None = None
+    """(dim, steps + 1): the weights that tell the background from the steps, if it has one."""
+
+    @property
+    def decoding(self) -> Decoding:
+        return self.decoder.kind
+
+    @property
+    def confidence(self) -> float:
+        """From 0, where nothing recurs beyond chance and the equal split is kept, to 1, where something surely does."""
+        return self.decoder.confidence
 
     def segment(self, recordings: list[Recording]) -> list[np.ndarray]:
-        """Gives each frame of each recording a step."""
+        """Gives each frame of each recording a step, or the background."""
         return [self._one(recording) for recording in recordings]
 
-    def bins(self, videos: list[BinnedVideo]) -> Labels:
-        """Gives each bin of each video a step."""
-        return decode(videos, [score_bins(video, self.weights) for video in videos], self.lengths, self.decoding)
-
     def _one(self, recording: Recording) -> np.ndarray:
+        steps = len(self.decoder.lengths)
         if self.decoding == "even":
-            return equal_split(len(recording), len(self.lengths))
-        video = binned(recording, len(self.lengths))
-        return video.to_frames(self.bins([video])[0])
+            return equal_split(len(recording), steps)
+        video = binned(recording, steps)
+        [labels] = self.decoder([video], [score_bins(video, self.weights)])
+        if self.background is not None:
+            labels = mark_background(score_bins(video, self.background), labels)
+        return video.to_frames(labels)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {
             "weights": self.weights,
-            "lengths": self.lengths,
+            "lengths": self.decoder.lengths,
             "decoding": np.array([_DECODINGS.index(self.decoding)]),
-        }
+            "moves": self.decoder.moves,
+            "confidence": np.array([self.confidence]),
+            "evidence": np.array([self.decoder.evidence]),
+        } | ({} if self.background is None else {"background": self.background})
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Crossfit":
-        return cls(arrays["weights"], arrays["lengths"], _DECODINGS[arrays["decoding"][0]])
-
-
-def random_subset(videos: list[Video], count: int, random: np.random.Generator) -> list[Video]:
-    """Up to `count` of the videos, in their own order."""
-    return [videos[index] for index in sorted(random.permutation(len(videos))[:count])]
+        """Models of the first releases have only the first three arrays, and get what those releases decoded with."""
+        kind = _DECODINGS[arrays["decoding"][0]]
+        moves = arrays.get("moves", transitions(len(arrays["lengths"]), in_order=kind == "ordered"))
+        [confidence] = arrays.get("confidence", [kind != "even"])
+        [evidence] = arrays.get("evidence", [_FIRST_RELEASE_EVIDENCE])
+        decoder = Decoder(kind, arrays["lengths"], moves, float(confidence), float(evidence))
+        return cls(arrays["weights"], decoder, arrays.get("background"))
 
 
 def fit_crossfit(
@@ -65,52 +86,87 @@ def fit_crossfit(
     *,
     decoding: Literal["auto", "ordered", "free", "transport"] = "auto",
     rounds: int = 8,
-    seed: int = 0,
+    background: bool = False,
 ) -> tuple[Crossfit, list[np.ndarray]]:
-    """Finds so many steps in an activity's recordings, without labels.
+    """Finds so many steps in an activity's recordings, without labels. The same input always gives the same result.
 
+    With `background`, pauses that look alike get no step.
     Returns the model, and the recordings' own segmentations, each by the classifiers that never saw it.
     """
     videos = [binned(recording, steps) for recording in recordings]
-    random = np.random.default_rng(seed)
-    search = Search(CrossFitter(random_subset(videos, _VIDEOS_SEARCHED, random)), steps)
-    labels = search.ordered(rounds, random)
-    chosen = _DECODINGS[0]
-    if decoding != "ordered" and steps > 1:
-        rival: Decoding = "transport" if decoding == "transport" else "free"
-        free, agreement = search.unordered(labels, rival, rounds, seed)
-        has_others = len({recording.take for recording in recordings}) > 1
-        if decoding != "auto" or (has_others and search.prefers_free(labels, free, agreement)):
-            labels, chosen = free, rival
-        elif has_others and search.finds_nothing(labels):
-            return _model(search, search.even(), "even"), [equal_split(len(each), steps) for each in recordings]
-    if len(videos) > _VIDEOS_SEARCHED:
-        start = _model(search, labels, chosen).bins(videos)
-        search = Search(CrossFitter(videos), steps)
-        labels = search.refine(start, chosen, -(-rounds // 2))
-    return _model(search, labels, chosen), [video.to_frames(own) for video, own in zip(videos, labels, strict=True)]
+    fitter = CrossFitter(_evenly_drawn(videos, videos_to_match(steps)))
+    matcher = Matcher.of(fitter.inputs, [video.take for video in fitter.videos], steps)
+    confidence = _confidence(matcher, fitter) if decoding == "auto" else 1.0
+    if not confidence:
+        even = [equal_split(len(video), steps) for video in fitter.videos]
+        return _model(Search(fitter, steps, 0.0), even, "even"), [equal_split(len(each), steps) for each in recordings]
+    guide = _on_bins(matcher.memberships(), fitter)
+    search = Search(fitter, steps, confidence, guide)
+    labels = [each.argmax(axis=1) for each in guide]
+    drifts = search.any_split_recurs(labels)
+    half = 1 if drifts else -(-rounds // 2)
+    chosen: Decoding = "transport" if decoding == "transport" else "free"
+    labels = search.refine(labels, chosen, half)
+    if decoding == "ordered" or (decoding == "auto" and order_agreement(labels, steps) >= _ONE_ORDER):
+        chosen = "ordered"
+        labels = search.refine(labels, chosen, 1) if drifts else search.in_one_order(labels, half)
+    if len(videos) > len(fitter.videos):
+        model = _model(search, labels, chosen)
+        guide = [score_bins(video, model.weights) for video in videos]
+        search = Search(CrossFitter(videos), steps, confidence, guide)
+        labels = search.refine(model.decoder(videos, guide), chosen, half)
+    model = _model(search, labels, chosen)
+    if background:
+        weights, labels = find_background(search.fitter, labels, steps, rounds)
+        model = replace(model, background=weights)
+    return model, [video.to_frames(own) for video, own in zip(videos, labels, strict=True)]
+
+
+def _evenly_drawn(videos: list[Video], count: int) -> list[Video]:
+    """Up to `count` of the videos, from all through the list."""
+    return [videos[index] for index in np.unique(np.arange(count) * len(videos) // count)]
+
+
+def _confidence(matcher: Matcher, fitter: CrossFitter) -> float:
+    """How surely anything recurs from take to take, by the better of two tests. One take cannot be tested.
+
+    The matches notice clear steps in any order. The t-test notices faint steps in one order, given many takes.
+    """
+    if len(set(matcher.takes)) == 1 or matcher.steps == 1:
+        return 1.0
+    by_test = np.interp(Search(fitter, matcher.steps).even_parts_recur(), _Z_RANGE, [0, 1])
+    return float(np.clip(matcher.excess_over_chance() / _SURE_EXCESS, by_test, 1))
+
+
+def _on_bins(memberships: np.ndarray, fitter: CrossFitter) -> list[np.ndarray]:
+    """Interpolates (videos, moments, steps) to each video's (bins, steps), with a standard deviation of one."""
+    scaled = memberships / (memberships.std() + 1e-9)
+    times = (np.arange(scaled.shape[1]) + 0.5) / scaled.shape[1]
+    return [
+        np.column_stack([np.interp((np.arange(len(video)) + 0.5) / len(video), times, step) for step in own.T])
+        for video, own in zip(fitter.videos, scaled, strict=True)
+    ]
 
 
 def _model(search: Search, labels: Labels, decoding: Decoding) -> Crossfit:
-    return Crossfit(search.fitter.weights(labels, search.steps), usual_lengths(labels, search.steps), decoding)
+    decoder = Decoder.like(labels, search.steps, decoding, search.confidence)
+    return Crossfit(search.fitter.weights(labels, search.steps), decoder)
 
 
-def estimate_steps(recordings: list[Recording], seed: int = 0) -> int:
-    """Estimates the number of steps, at the knee of their summed squared recurrence.
+class StepEstimate(NamedTuple):
+    """A number of steps, and the range that it probably lies in. It is a guess if that is all from 2 to 32."""
 
-    Splitting a true step in two leaves that sum as it was, so it rises until all are found and then levels off.
-    """
-    random = np.random.default_rng(seed)
-    videos = [binned(recording, 1) for recording in random_subset(recordings, _VIDEOS, random)]
-    counts = np.arange(2, np.clip(np.median(list(map(len, videos))) // 3, 3, _MOST_STEPS).astype(int) + 1)
-    fitter = CrossFitter(videos)
-    worths = []
-    for steps in counts.tolist():
-        search = Search(fitter, steps)
-        ends = [search.refine(search.even(), "ordered", _ROUNDS), search.refine(search.clustered(seed), "free", 1)]
-        worths.append(sum(np.square(fitter.recurrence(end, steps).clip(min=0)).sum() for end in ends))
-    scores = worths - _PRICE * (worths / counts)[1:].max() * counts
-    # With faint steps the curve is ragged, and its highest point a matter of luck: all that come near it count.
-    raggedness = np.median(np.abs(np.diff(worths, 2))) if len(worths) > 2 else 0
-    weights = np.exp((scores - scores.max()) / (raggedness + 1e-6))
-    return round(np.exp(np.average(np.log(counts), weights=weights)))
+    best: int
+    low: int
+    high: int
+
+
+def estimate_steps(recordings: list[Recording]) -> StepEstimate:
+    """Estimates the number of steps, by counting the patterns that recur in the matches far beyond chance."""
+    fitter = CrossFitter([binned(recording, 1) for recording in _evenly_drawn(recordings, _VIDEOS_TO_COUNT)])
+    matcher = Matcher.of(fitter.inputs, [video.take for video in fitter.videos], _STEPS_RESOLVED)
+    if len(set(matcher.takes)) == 1 or not _confidence(matcher, fitter):
+        return StepEstimate(round((2 * _MOST_STEPS) ** 0.5), 2, _MOST_STEPS)
+    strengths = matcher.pattern_strengths(_MOST_STEPS - 1)
+    best, low, high = (1 + int((strengths > share * np.sort(strengths)[-2:].mean()).sum()) for share in _STRENGTHS)
+    return StepEstimate(max(2, best), max(2, low - 1), min(_MOST_STEPS, high + 1))

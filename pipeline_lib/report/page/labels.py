@@ -1,21 +1,30 @@
-"""The page of timelines that `crossview label` writes."""
+"""The pages of timelines that `crossview label` and `crossview segment` write."""
 
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
 
+from pipeline_lib.datasets.catalog import View, by_take
 from pipeline_lib.evaluation.verdicts import shortfalls
 from pipeline_lib.methods.labelling.supervised import HeldOut
+from pipeline_lib.report.page.sources import Moment, Sources
 from pipeline_lib.report.summary import Rows, interval_of
 from pipeline_lib.runtime.errors import Problem
+from pipeline_lib.runtime.progress import counted
 from pipeline_lib.tasks.labelling.model import Labeller
 from pipeline_lib.tasks.labelling.spans import LabelledTake, spans_of
+from pipeline_lib.tasks.subactions.naming import Names
 
 _HERE = Path(__file__).parent
 _MOST_TAKES = 200
 _MOST_PROBLEMS = 20
+_FRAMES_OF_A_STEP = 6
+_MOST_FRAMES = 600
 _GOLDEN_ANGLE = 137.5  # neighbouring steps get hues that are far apart
 
 
@@ -49,14 +58,65 @@ def render_labels(
         checked.append(
             {"take": each.take.name, "seconds": seconds, "true": true, "found": guessed, "accuracy": accuracy}
         )
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    return environment.from_string((_HERE / "labels.html").read_text("utf-8")).render(
-        style=(_HERE / "page.css").read_text("utf-8"),
+    return _render(
+        "labels.html",
+        model.steps,
+        title="labels",
         said=said,
         problems=problems[:_MOST_PROBLEMS],
         problem_count=len(problems),
-        hues={step: round(number * _GOLDEN_ANGLE) % 360 for number, step in enumerate(model.steps)},
         found=found[:_MOST_TAKES],
         found_count=len(found),
         checked=sorted(checked, key=lambda each: each["accuracy"]),
     )
+
+
+def render_found_steps(segments: Rows, names: Names, spans: Rows, said: list[str], sources: Sources) -> str:
+    """Gives the HTML of a page with each step's typical frames, and each take's `spans`."""
+    of_step = defaultdict(list)
+    for row in segments:
+        of_step[row["activity"], row["step"]].append(row)
+    views = by_take(sources.catalog.views)
+    count = int(np.clip(_MOST_FRAMES // max(1, len(names)), 1, _FRAMES_OF_A_STEP))
+    moments = {key: _typical_moments(of_step[key], views, count) for key in names}
+    pictures = iter(sources.pictures([moment for own in moments.values() for moment in own]))
+    steps = [
+        {
+            "activity": activity,
+            "step": step,
+            "label": label,
+            "takes": counted(len({row["take"] for row in of_step[activity, step]}), "take"),
+            "seconds": np.median([row["end_seconds"] - row["start_seconds"] for row in of_step[activity, step]]),
+            "frames": [(moment, next(pictures)) for moment in moments[activity, step]],
+        }
+        for (activity, step), label in names.items()
+    ]
+    takes = [(take, list(own)) for take, own in itertools.groupby(spans, lambda span: span["take"])]
+    return _render(
+        "found_steps.html",
+        list(dict.fromkeys(names.values())),
+        title="steps",
+        said=said,
+        steps=steps,
+        takes=takes[:_MOST_TAKES],
+        take_count=len(takes),
+    )
+
+
+def _typical_moments(segments: Rows, views: Mapping[str, list[View]], count: int) -> list[Moment]:
+    """The middles of a step's segments that are nearest its usual length, from one camera after another."""
+    lengths = np.log([row["end_seconds"] - row["start_seconds"] for row in segments])
+    typical = [segments[index] for index in np.argsort(np.abs(lengths - np.median(lengths)), kind="stable")[:count]]
+    return [
+        (row["take"], row["camera"] or own[number % len(own)].camera, (row["start_seconds"] + row["end_seconds"]) / 2)
+        for number, row in enumerate(typical)
+        if (own := views.get(row["take"]))
+    ]
+
+
+def _render(template: str, labels: Sequence[str], **values: Any) -> str:
+    """Fills in a page of timelines, on which each of the labels has a hue."""
+    loader = jinja2.FileSystemLoader(_HERE)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    hues = {label: round(number * _GOLDEN_ANGLE) % 360 for number, label in enumerate(labels)}
+    return environment.get_template(template).render(style=(_HERE / "page.css").read_text("utf-8"), hues=hues, **values)

@@ -1,6 +1,7 @@
 """One sub-action method's models of some activities: fitting them, and their folder."""
 
 from dataclasses import asdict, dataclass, field
+from logging import INFO, WARNING
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ from pipeline_lib.training.settings import TrainingSettings
 _TRAINED_ON: dict[str, Views] = {"crossfit": "fused", "crossfit_single": "each"}
 
 
-def count_steps(activity: Activity, wanted: StepCount, seed: int) -> int:
+def count_steps(activity: Activity, wanted: StepCount) -> int:
     """The number of steps to look for. Without labels to count, `labels` is `auto`."""
     if isinstance(wanted, int):
         return wanted
@@ -27,9 +28,19 @@ def count_steps(activity: Activity, wanted: StepCount, seed: int) -> int:
         if activity.labelled_steps > MOST_STEPS:
             raise InputError(activity.name, f"its labels name more than {MOST_STEPS} steps", "Give a number of steps.")
         return activity.labelled_steps
-    steps = estimate_steps(activity.recordings, seed)
-    log.info("%s: about %d steps, by estimate.", activity.name, steps)
-    return steps
+    best, low, high = estimate_steps(activity.recordings)
+    said = "%s: looking for %d steps. That is an estimate, and %d to %d are plausible; give the number if you know it."
+    log.info(said, activity.name, best, low, high)
+    return best
+
+
+def how_sure(model: Crossfit) -> str:
+    """A sentence on how far crossfit's steps rest on the videos."""
+    if not model.confidence:
+        return "Nothing recurs beyond chance, so crossfit keeps the equal split. More takes may help."
+    order = "in one order" if model.decoding == "ordered" else "that may repeat and change places"
+    leaning = " They lean on the equal split for the rest, and more takes may help." * (model.confidence < 1)
+    return f"crossfit found steps {order}, with a confidence of {model.confidence:.2f} that any recur.{leaning}"
 
 
 @dataclass
@@ -68,16 +79,15 @@ class SubactionModel:
         curves = Curves()
         match self.section:
             case "crossfit":
-                options = {"decoding": self.settings.decoding, "rounds": self.settings.rounds}
-                crossfit, labels = fit_crossfit(recordings, steps, **options, seed=seed)
+                options = {key: getattr(self.settings, key) for key in ("decoding", "rounds", "background")}
+                crossfit, labels = fit_crossfit(recordings, steps, **options)
                 self.segmenters[name] = crossfit
-                if crossfit.decoding == "even":
-                    log.warning("%s: nothing recurs beyond chance, so %s keeps the equal split.", name, self.method)
+                log.log(INFO if crossfit.confidence == 1 else WARNING, "%s: %s", name, how_sure(crossfit))
                 return labels, curves
-            case "cte" | "ude":
-                from pipeline_lib.tasks.subactions.train import train_cte, train_ude
+            case "cte" | "ude" | "asot":
+                from pipeline_lib.tasks.subactions.train import train_asot, train_cte, train_ude
 
-                train = train_ude if self.section == "ude" else train_cte
+                train: Any = {"cte": train_cte, "ude": train_ude, "asot": train_asot}[self.section]
                 title = f"{self.method} on {name}"
                 self.segmenters[name], curves = train(title, recordings, steps, self.settings, seed, device)
             case _:
@@ -126,4 +136,8 @@ class SubactionModel:
                 from pipeline_lib.methods.ude import Ude
 
                 return Ude.from_arrays(arrays, viterbi=self.settings.viterbi, **self.settings.network_options)
+            case "asot":
+                from pipeline_lib.methods.asot import Asot
+
+                return Asot.from_arrays(arrays, order_weight=self.settings.order_weight)
         return EqualSplit(steps)

@@ -22,10 +22,13 @@ SEGMENTS = declare(
     "segments", 2,
     model=TEXT, activity=TEXT, take=TEXT, camera=TEXT, step=WHOLE, start_frame=WHOLE, end_frame=WHOLE,
     start_seconds=REAL, end_seconds=REAL, matched_label=TEXT, start_video_frame=WHOLE, end_video_frame=WHOLE,
+    label=TEXT,
 )  # fmt: skip
 FRAMES = declare("segment_frames", 1, **{column.name: column.type for column in SEGMENTS})
 PER_VIDEO = declare("subaction_predictions", 1, take=TEXT, camera=TEXT, activity=TEXT, frames=WHOLE, mof=REAL)
-USAGE = declare("step_usage", 1, model=TEXT, activity=TEXT, step=WHOLE, share=REAL, share_before_decoding=REAL)
+USAGE = declare(
+    "step_usage", 2, model=TEXT, activity=TEXT, step=WHOLE, share=REAL, share_before_decoding=REAL, confidence=REAL
+)
 
 
 @dataclass
@@ -63,8 +66,9 @@ class SegmentationResults:
         joined = np.concatenate(labels)
         shares = np.bincount(joined[joined != BACKGROUND], minlength=steps) / len(joined)
         before = segmenter.arrays().get("usage", [None] * steps)
+        whole = {"model": model, "activity": activity, "confidence": getattr(segmenter, "confidence", None)}
         self.usage += [
-            {"model": model, "activity": activity, "step": step, "share": share, "share_before_decoding": before[step]}
+            whole | {"step": step, "share": share, "share_before_decoding": before[step]}
             for step, share in enumerate(shares)
         ]
 

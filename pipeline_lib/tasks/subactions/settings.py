@@ -17,6 +17,15 @@ class CrossfitSettings:
     decoding: Literal["auto", "ordered", "free", "transport"]
     rounds: int = bounded(ge=1, le=100)
     view_decay: float = bounded(gt=0, le=1)
+    background: bool = False  # a saved model need not state it
+
+
+@dataclass(frozen=True, kw_only=True)
+class AsotSettings:
+    dim: int = bounded(ge=2)
+    order_weight: float = bounded(ge=0)
+    balance: float = bounded(ge=0)
+    training: TrainingSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +63,7 @@ class SubactionSettings:
     crossfit: CrossfitSettings
     cte: FrameModelSettings
     ude: UdeSettings
+    asot: AsotSettings
 
     def __post_init__(self) -> None:
         if isinstance(self.steps, int) and not 1 <= self.steps <= MOST_STEPS:
@@ -66,6 +76,7 @@ class SubactionSwitches:
     crossfit_single: bool
     cte: bool
     ude: bool
+    asot: bool
 
 
 METHODS: dict[str, tuple[str, type]] = {
@@ -73,5 +84,6 @@ METHODS: dict[str, tuple[str, type]] = {
     "crossfit_single": ("crossfit", CrossfitSettings),
     "cte": ("cte", FrameModelSettings),
     "ude": ("ude", UdeSettings),
+    "asot": ("asot", AsotSettings),
 }
 """Each method's section under `subactions`, and its class. `equal_split` has none."""

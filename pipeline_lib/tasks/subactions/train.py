@@ -1,15 +1,17 @@
-"""Training the sub-action methods that have a network, on shuffled frames."""
+"""Training the sub-action methods that have a network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import torch
 
+from pipeline_lib.methods.asot import FRAMES_PER_VIDEO, Asot, AsotNetwork
 from pipeline_lib.methods.cte import Cte, CteNetwork
 from pipeline_lib.methods.segmentation import Recording, frames_of
 from pipeline_lib.methods.ude import Ude, UdeNetwork
 from pipeline_lib.runtime.devices import choose_device, to_device
-from pipeline_lib.tasks.subactions.settings import FrameModelSettings, UdeSettings
+from pipeline_lib.tasks.subactions.settings import AsotSettings, FrameModelSettings, UdeSettings
 from pipeline_lib.training.loop import fit
 from pipeline_lib.training.objective import LossTerms, TrainingStep
 from pipeline_lib.training.outcomes import Curves
@@ -34,6 +36,42 @@ class FrameObjective:
     def losses(self, step: TrainingStep) -> LossTerms:
         drawn = step.random().integers(len(self._times), size=step.batch_size)
         return self._terms(to_device(self._features[drawn], self._device), to_device(self._times[drawn], self._device))
+
+
+class _VideoObjective:
+    """Draws videos for ASOT, and from each one frame of every equal part."""
+
+    def __init__(self, recordings: list[Recording], network: AsotNetwork) -> None:
+        self._videos = [frames_of(recording)[0] for recording in recordings]
+        self._network = network
+        self.weights = dict[str, float]()
+        self.examples_per_epoch = len(recordings)
+
+    def sample(self, numbers: Iterable[int], random: np.random.Generator) -> list[torch.Tensor]:
+        """The (frames, inputs) features of these videos, on the network's device."""
+        sampled = []
+        for features in (self._videos[number] for number in numbers):
+            count = min(len(features), FRAMES_PER_VIDEO)
+            edges = np.arange(count + 1) * len(features) // count
+            sampled.append(to_device(features[random.integers(edges[:-1], edges[1:])], self._network.prototypes.device))
+        return sampled
+
+    def losses(self, step: TrainingStep) -> LossTerms:
+        random = step.random()
+        return self._network.losses(self.sample(random.permutation(len(self._videos))[: step.batch_size], random))
+
+
+def train_asot(
+    name: str, recordings: list[Recording], steps: int, settings: AsotSettings, seed: int, device: str
+) -> tuple[Asot, Curves]:
+    """Trains ASOT's embedding and prototypes on an activity's recordings."""
+    torch.manual_seed(seed)
+    options: dict[str, Any] = {"dim": settings.dim, "order_weight": settings.order_weight, "balance": settings.balance}
+    network = AsotNetwork(recordings[0].tracks[0].features.shape[1], steps, **options).to(choose_device(device))
+    objective = _VideoObjective(recordings, network)
+    network.start_from_kmeans(torch.cat(objective.sample(range(len(recordings)), np.random.default_rng(seed))), seed)
+    curves = fit(name, network, objective, None, settings.training, seed)
+    return Asot(network.cpu()), curves
 
 
 def train_cte(
