@@ -278,15 +278,17 @@ subactions:
     training: {epochs: 30, min_updates: 0, batch_size: 256, learning_rate: 1.0e-3, weight_decay: 1.0e-4, warm_up_share: 0.0}
   ude:
     dim: 64
-    groups: 128 # of the positional encoding
+    groups: 16 # of the positional encoding
+    position_share: 0.6 # that code's share of the input's variance; null leaves it unscaled
     position_weight: 1.0 # beta
     reconstruction_weight: 1.0 # lambda
-    contrast_weight: 1.0 # gamma
+    contrast_weight: 0.02 # gamma
     skips: true
+    skip_dropout: 0.8 # the share of frames that are rebuilt from the concepts alone
     viterbi: true
     background_percentile: 0
     max_epoch_frames: 32768
-    training: {epochs: 30, min_updates: 0, batch_size: 256, learning_rate: 1.0e-3, weight_decay: 0.0, warm_up_share: 0.0}
+    training: {epochs: 30, min_updates: 300, batch_size: 256, learning_rate: 3.0e-3, weight_decay: 0.0, warm_up_share: 0.0}
 
 evaluate:
   splits: [val, test] # takes of these splits are reported

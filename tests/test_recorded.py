@@ -36,7 +36,11 @@ CASES = {
         "curriculum": {"stop_at": "best_exo", "worst_source": "second_worst", "step_chosen_by": "ego"}
         | {"lone_step": "outside", "repeat_worse_views": True, "head": "linear", "phases": 2},
         "prism": {"network": {"decomposed": False}},
-        "subactions": {"crossfit": {"decoding": "transport"}},
+        "subactions": {
+            "crossfit": {"decoding": "transport"},
+            "ude": {"groups": 128, "position_share": None, "contrast_weight": 1.0}
+            | {"skip_dropout": 0.0, "training": {"learning_rate": 1e-3}},
+        },
     },
 }
 PREDICTED = ("predicted_start", "predicted_end", "place", "accuracy", "mof")

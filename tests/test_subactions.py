@@ -308,3 +308,13 @@ def test_ude_survives_a_collapse_and_reports_it():
     model = SubactionModel("ude", replace(SETTINGS.ude, groups=1), {})
     found, _ = model.fit(Activity("a", recordings([(np.ones((20, 3)), None)] * 2), {}, []), 4, 0, "cpu")
     assert model.segmenters["a"].usage.tolist() == [1, 0, 0, 0] and not np.any(found)
+
+
+def test_ude_learns_steps_that_neither_its_untrained_self_nor_the_equal_split_finds():
+    made = performances()
+    true, activity = [labels for _, labels in made], Activity("a", recordings(made), {}, [])
+    trained, untrained = (
+        np.mean([mof(SubactionModel("ude", settings, {}).fit(activity, 5, seed, "cpu")[0], true) for seed in range(2)])
+        for settings in (SETTINGS.ude, replace(SETTINGS.ude, reconstruction_weight=0, contrast_weight=0))
+    )
+    assert trained > 0.05 + max(untrained, mof([equal_split(len(labels), 5) for labels in true], true))

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 import pipeline_lib
@@ -14,7 +15,8 @@ from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.settings import load_yaml
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.shards import open_shard, read_shard_index
-from pipeline_lib.storage.tables import declare, read_rows, write_table
+from pipeline_lib.storage.tables import declare, read_rows, read_table, write_table
+from pipeline_lib.tasks.subactions.results import USAGE
 from stages.params import check_params
 from tests.builders.releases import EARLIER, released
 
@@ -123,3 +125,12 @@ def test_a_releases_features_and_models_open_and_answer_as_they_did(tmp_path, mo
         np.testing.assert_allclose(
             pipeline_lib.embed(video, f"data/models/{name.replace('_', '/')}"), expected, atol=0.02
         )
+
+
+@pytest.mark.parametrize("name", ["ordered", "free", "ude"])
+def test_a_releases_subaction_models_find_the_segments_that_they_found(tmp_path, name):
+    folder = released("30b0fc4-subactions", tmp_path).folder / name
+    earlier = pl.read_parquet(folder / "segments.parquet")
+    found = pipeline_lib.segment(folder / "new.npy", tmp_path / "out", model=folder / "model")
+    assert len(earlier) > 2 and found.select(earlier.columns).equals(earlier)
+    assert read_table(folder / "usage.parquet", USAGE)["confidence"].null_count == 5

@@ -24,6 +24,9 @@ _EARLIER_BEHAVIOUR = {
     "grounding.windows.whole_share": 0.0,
     "grounding.regression.positions": None,
     "grounding.dense.distraction": 0.0,
+    "subactions.ude.position_share": None,
+    "subactions.ude.skip_dropout": 0.0,
+    "subactions.ude.training.min_updates": 0,
     **{
         f"{section}.training.min_updates": 0
         for section in ("align", "grounding.regression", "grounding.dense", "pretraining", "recognition", "prism")

@@ -39,10 +39,18 @@ def contrast_loss(similarities: torch.Tensor) -> torch.Tensor:
 
 
 class UdeNetwork(nn.Module):
-    """An autoencoder of frames and their positions, whose bottleneck attends to one latent concept for each step."""
+    """An autoencoder of frames and their positions, whose bottleneck attends to one latent concept for each step.
+
+    The paper gives neither of the last two options. `position_share` is the positional code's share of the input's
+    variance, where None leaves the code as it is. `skip_dropout` is the share of frames that are rebuilt without the
+    skips: a decoder that always has them ignores the concepts.
+    """
 
     seeds: torch.Tensor
     """The fixed random vectors Y, from which a learned affine map makes the concepts."""
+
+    codes: torch.Tensor
+    """(groups, dim): each group's positional code."""
 
     def __init__(
         self,
@@ -50,12 +58,23 @@ class UdeNetwork(nn.Module):
         steps: int,
         *,
         dim: int = 1024,
-        groups: int = 128,
+        groups: int = 16,
         position_weight: float = 1.0,
         skips: bool = True,
+        position_share: float | None = 0.6,
+        skip_dropout: float = 0.8,
     ) -> None:
         super().__init__()
-        self.dim, self.groups, self.position_weight, self.skips = dim, groups, position_weight, skips
+        self.position_weight = position_weight
+        self.skips = skips
+        self.skip_dropout = skip_dropout
+        codes = grouped_positional_encoding(torch.arange(groups) / groups, groups, dim)
+        self.feature_scale = self.code_scale = 1.0
+        if position_share is not None:
+            codes = (codes - codes.mean(dim=0)) / (codes.var(dim=0, correction=0).mean().sqrt() + 1e-6)
+            self.feature_scale = ((1 - position_share) * (inputs + dim) / inputs) ** 0.5
+            self.code_scale = (position_share * (inputs + dim) / dim) ** 0.5
+        self.register_buffer("codes", codes, persistent=False)
         self.encoder = nn.ModuleList(nn.Linear(inputs + dim if n == 0 else dim, dim) for n in range(_LAYERS))
         self.decoder = nn.ModuleList(nn.Linear(dim, inputs + dim if n == _LAYERS - 1 else dim) for n in range(_LAYERS))
         self.to_concepts = nn.Linear(dim, dim)
@@ -70,8 +89,9 @@ class UdeNetwork(nn.Module):
     def losses(self, features: torch.Tensor, times: torch.Tensor) -> dict[str, torch.Tensor]:
         """The reconstruction and contrastive losses, for features and times as `frames_of` gives them."""
         similarities, hidden, codes, skipped = self._attend(features, times)
+        kept = (torch.rand_like(times[:, None]) >= self.skip_dropout) * self.skips
         for layer in self.decoder[:-1]:
-            hidden = layer(hidden).relu() + skipped.pop() * self.skips
+            hidden = layer(hidden).relu() + skipped.pop() * kept
         rebuilt, rebuilt_codes = self.decoder[-1](hidden).float().split([features.shape[1], codes.shape[1]], dim=1)
         reconstruction = mse_loss(rebuilt, features) + self.position_weight * mse_loss(rebuilt_codes, codes)
         return {"reconstruction": reconstruction, "contrast": contrast_loss(similarities)}
@@ -79,11 +99,9 @@ class UdeNetwork(nn.Module):
     def _attend(
         self, features: torch.Tensor, times: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, list[torch.Tensor]]:
-        """Encodes frames. Gives their cosines to the concepts, the attended concepts, the positional codes and the
-        skips.
-        """
-        codes = grouped_positional_encoding(times, self.groups, self.dim)
-        hidden = torch.cat([features, codes], dim=1)
+        """Gives the frames' cosines to the concepts, the attended concepts, the positional codes and the skips."""
+        codes = self.codes[(times * len(self.codes) + 1e-4).long().clamp(max=len(self.codes) - 1)]
+        hidden = torch.cat([features * self.feature_scale, codes * self.code_scale], dim=1)
         skipped = []
         for layer in self.encoder[:-1]:
             skipped.append(hidden := layer(hidden).relu())

@@ -1,4 +1,7 @@
-"""Workspaces that released commits really wrote: four tiny takes, their models, `data/` and the store."""
+"""Workspaces that released commits really wrote: four tiny takes, their models, `data/` and the store.
+
+`30b0fc4-subactions` has three models from that commit's `segment`, each with a new video and what it found there.
+"""
 
 import zipfile
 from pathlib import Path

@@ -1,6 +1,6 @@
 """The `subactions` section of params.yaml."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pipeline_lib.runtime.settings import bounded
@@ -46,6 +46,9 @@ class UdeSettings(FrameModelSettings):
     contrast_weight: float = bounded(ge=0)
     skips: bool
     viterbi: bool
+    # A saved model need not state these two.
+    position_share: float | None = field(default=None, metadata={"gt": 0, "lt": 1})
+    skip_dropout: float = field(default=0.0, metadata={"ge": 0, "lt": 1})
 
     def __post_init__(self) -> None:
         if self.training.batch_size < 2:
@@ -54,7 +57,8 @@ class UdeSettings(FrameModelSettings):
     @property
     def network_options(self) -> dict[str, Any]:
         """The keywords of `UdeNetwork`."""
-        return {name: getattr(self, name) for name in ("dim", "groups", "position_weight", "skips")}
+        names = ("dim", "groups", "position_weight", "skips", "position_share", "skip_dropout")
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True, kw_only=True)
