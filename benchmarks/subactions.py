@@ -45,8 +45,7 @@ METHODS: dict[str, tuple[str, Any]] = {
     "all cameras": ("crossfit", USUAL.crossfit),
 }
 VARIANTS = {
-    kind: ("crossfit", replace(USUAL.crossfit, decoding=kind))  # type: ignore[arg-type]
-    for kind in ("auto", "ordered", "free", "transport")
+    kind: ("crossfit", replace(USUAL.crossfit, decoding=kind)) for kind in ("auto", "ordered", "free", "transport")
 }
 
 
@@ -131,7 +130,10 @@ def main() -> None:
     for name, activities in data_sets(given.samples, given.real, given.demo):
         for title, own in [(name, activities), (f"{name}, four videos", draws(activities))]:
             if own:
-                found = [mof(*method, own, counts_background=name == "salads") for method in methods.values()]
+                found = [
+                    mof(method, settings, own, counts_background=name == "salads")
+                    for method, settings in methods.values()
+                ]
                 cells = [f"{each.value:.2f} [{each.low:.2f}, {each.high:.2f}]".replace("0.", ".") for each in found]
                 print(f"| {title} | {' | '.join(cells)} |", flush=True)
                 sets.append(name)
