@@ -22,7 +22,8 @@ _FIRST_RELEASE_EVIDENCE = 3.5
 _MOST_STEPS = 32
 _VIDEOS_TO_COUNT = 12
 _STEPS_RESOLVED = 12
-_STRENGTHS = 0.4, 0.6, 0.25  # from which a pattern counts for the best, low and high estimate, against the strongest
+_FEWEST_TAKES_TO_COUNT = 4  # fewer can be matched at any fineness
+_STRENGTHS = 0.6, 0.4, 0.25  # from which a pattern counts, against the strongest; the middle one gives the estimate
 
 
 @dataclass(frozen=True)
@@ -162,11 +163,16 @@ class StepEstimate(NamedTuple):
 
 
 def estimate_steps(recordings: list[Recording]) -> StepEstimate:
-    """Estimates the number of steps, by counting the patterns that recur in the matches far beyond chance."""
+    """Estimates the number of steps, by counting the patterns that recur in the matches far beyond chance.
+
+    The range is narrow if strong and weak patterns stand well apart, and else a factor of two.
+    """
     fitter = CrossFitter([binned(recording, 1) for recording in _evenly_drawn(recordings, _VIDEOS_TO_COUNT)])
     matcher = Matcher.of(fitter.inputs, [video.take for video in fitter.videos], _STEPS_RESOLVED)
-    if len(set(matcher.takes)) == 1 or not _confidence(matcher, fitter):
+    if len(set(matcher.takes)) < _FEWEST_TAKES_TO_COUNT or matcher.excess_over_chance() < _SURE_EXCESS:
         return StepEstimate(round((2 * _MOST_STEPS) ** 0.5), 2, _MOST_STEPS)
     strengths = matcher.pattern_strengths(_MOST_STEPS - 1)
-    best, low, high = (1 + int((strengths > share * np.sort(strengths)[-2:].mean()).sum()) for share in _STRENGTHS)
-    return StepEstimate(max(2, best), max(2, low - 1), min(_MOST_STEPS, high + 1))
+    strongest = np.sort(strengths)[-2:].mean()
+    fewest, best, most = (max(2, 1 + int((strengths > share * strongest).sum())) for share in _STRENGTHS)
+    low, high = (fewest - 1, most + 1) if most - fewest <= 1 else (best // 2, 2 * best)
+    return StepEstimate(best, max(2, low), min(_MOST_STEPS, high))
