@@ -133,7 +133,10 @@ class TargetChooser:
     shared_space: bool
 
     def plan(self, windows: Windows, phase: Phase, random: np.random.Generator) -> DistillationPlan:
-        """The host's part: the views by their ranks, and the random numbers."""
+        """Chooses each row's positive and negative views for a batch, and draws the random numbers for its time negatives.
+
+        This part runs on the host, so that the loss on the device never waits.
+        """
         corpus, settings = self.corpus, self.settings
         ranks = corpus.rank_of[windows.moments]
         is_ego = corpus.is_ego[windows.take, None]
