@@ -133,7 +133,7 @@ class TargetChooser:
     shared_space: bool
 
     def plan(self, windows: Windows, phase: Phase, random: np.random.Generator) -> DistillationPlan:
-        """Chooses each row's positive and negative views for a batch, and draws the random numbers for its time negatives.
+        """Chooses each row's positive and negative views, and draws the random numbers for its time negatives.
 
         This part runs on the host, so that the loss on the device never waits.
         """

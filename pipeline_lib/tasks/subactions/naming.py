@@ -1,5 +1,6 @@
 """Naming the steps that were found: the small table that a user fills in, and the steps that follow from it."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,11 @@ def read_names(path: Path) -> Names:
     """Reads a table of names. Each step has one line."""
     names = Names()
     for row in read_typed_table(path, NAME_COLUMNS).rows:
-        if (step := row.number("step")) < 0 or not step.is_integer():
+        if not (number := re.fullmatch(r"(\d{1,9})([.,]0+)?", row["step"])):
             raise row.fault(f"the step {row['step']!r} is not one of the steps' numbers", "Change only the labels.")
-        if names.setdefault((row["activity"], int(step)), row["label"]) != row["label"]:
-            raise row.fault(f"step {int(step)} already has another name", "Keep one line for each step.")
+        step = int(number[1])
+        if names.setdefault((row["activity"], step), row["label"]) != row["label"]:
+            raise row.fault(f"step {step} already has another name", "Keep one line for each step.")
     return names
 
 
