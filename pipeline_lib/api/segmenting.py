@@ -160,7 +160,11 @@ def _write_named_steps(
     else:
         with keeping_edits(out / "steps.csv", source.store, "Names belong in names.csv."):
             write_csv(out / "steps.csv", ("take", "start", "end", "label"), spans)
-    said = [f"{name}: {how_sure(each)}" for name, each in model.segmenters.items() if isinstance(each, Crossfit)]
+    said = [
+        f"{name}: " * (len(model.segmenters) > 1) + how_sure(each)
+        for name, each in model.segmenters.items()
+        if isinstance(each, Crossfit)
+    ]
     root, views = source.videos
     catalog = Catalog(layout="videos", views=views)
     sources = Sources(out, root, catalog, source.defaults.machine(source.device), source.store, source.problems)

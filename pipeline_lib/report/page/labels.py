@@ -96,6 +96,7 @@ def render_found_steps(segments: Rows, names: Names, spans: Rows, said: list[str
         "found_steps.html",
         list(dict.fromkeys(names.values())),
         title="steps",
+        several=len({activity for activity, _ in names}) > 1,
         said=said,
         steps=steps,
         takes=takes[:_MOST_TAKES],
