@@ -119,7 +119,7 @@ def _distilled_if_it_helps(run: LabellingRun, supervised: Labeller) -> tuple[Lab
     helps = gains.mean() > max(_LEAST_GAIN, gains.std(ddof=1) / len(gains) ** 0.5)
     sentence = (
         f"By cross-validation, learning from the unlabelled takes too changes one camera's accuracy by "
-        f"{gains.mean():+.3f}, so the model {'does' if helps else 'does not'}."
+        f"{gains.mean():+.3f}, so that is {'done' if helps else 'left out'}."
     )
     return run.train("distilled", supervised.method) if helps else supervised, [sentence]
 
