@@ -1,5 +1,7 @@
 """Each library's models, against that library's own preprocessing and forward pass."""
 
+import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
+from pipeline_lib.features.cache import FeatureCache
 from pipeline_lib.features.extractor import Extractor, VideoJob
 from pipeline_lib.features.settings import PatchSettings
 from pipeline_lib.runtime.errors import InputError
@@ -105,6 +108,65 @@ def test_video_models_see_the_frames_around_each_second(tiny, video, name):
         states = model(**processor(clips, return_tensors="pt")).last_hidden_state
     expected = states[:, 0] if name == "timesformer" else states.mean(dim=1)
     assert_agree(extract(tiny(name), video, frames_per_second=2), expected.numpy())
+
+
+@torch.no_grad()
+def tokens_of(folder, clip, **changes):
+    changes |= {"size": clip.shape[2:0:-1], "clip_frames": len(clip), "pooling": "mean"}
+    return extractor(folder, **changes).encode([clip]).maps[0][0].T
+
+
+def with_config(folder, copy, **changes):
+    shutil.copytree(folder, copy)
+    (copy / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
+    return copy
+
+
+def test_vjepa_at_another_size_is_the_model_that_was_made_for_that_size(tiny, tmp_path, monkeypatch):
+    clip = np.random.default_rng(0).integers(0, 256, (4, 48, 48, 3), dtype=np.uint8)
+    ours = tokens_of(tiny("vjepa2"), clip)
+    monkeypatch.setattr("pipeline_lib.features.backbones.from_transformers._tell_clip_shape", lambda *_: None)
+    assert torch.equal(ours, tokens_of(with_config(tiny("vjepa2"), tmp_path / "made", crop_size=48), clip))
+    assert not torch.equal(ours, tokens_of(tiny("vjepa2"), clip))
+
+
+def test_vjepa_counts_the_rows_and_columns_of_a_wide_picture(tiny):
+    model = extractor(tiny("vjepa2"), size=(24, 16))._backbone.module
+    frames, rows, columns = model.encoder.layer[1].attention.get_position_ids(torch.zeros(1, 12, 1))
+    assert frames.tolist() == [0] * 6 + [1] * 6
+    assert rows.tolist() == [0, 0, 0, 1, 1, 1] * 2 and columns.tolist() == [0, 1, 2] * 4
+
+
+def test_timesformer_treats_every_frame_of_a_longer_still_clip_alike(tiny):
+    """Its time embeddings start at zero, so only attention over the wrong tokens could tell these clips apart."""
+    frame = np.random.default_rng(0).integers(0, 256, (1, 32, 32, 3), dtype=np.uint8)
+    own, longer = (tokens_of(tiny("timesformer"), frame.repeat(count, axis=0)) for count in (4, 8))
+    assert torch.allclose(longer[::8], own[::4], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("videomae", {"size": (48, 32)}), ("videomae", {"clip_frames": 8}), ("timesformer", {"size": (64, 16)})],
+)
+def test_a_shape_that_a_video_model_would_misread_is_refused(tiny, name, changes):
+    with pytest.raises(InputError, match="cannot be used as a backbone"):
+        extractor(tiny(name), **changes)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "is_new"),
+    [
+        ("vjepa2", {}, False),
+        ("vjepa2", {"size": (32, 32)}, False),
+        ("vjepa2", {"size": (48, 32)}, True),
+        ("timesformer", {"size": (32, 48), "clip_frames": 4}, False),
+        ("timesformer", {"clip_frames": 8}, True),
+        ("dinov2", {"size": (48, 32)}, False),
+    ],
+)
+def test_only_features_whose_tokens_were_misplaced_get_a_new_recipe(tiny, store, name, changes, is_new):
+    cache = FeatureCache(tiny(name), store, replace(OWN, **changes), locate_model(str(tiny(name)), tiny(name)))
+    assert ("true_positions" in cache.recipe) == is_new
 
 
 def test_several_frames_a_second_are_averaged_for_an_image_model(tiny, video):

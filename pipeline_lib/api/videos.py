@@ -84,6 +84,8 @@ class VideoReader:
         stated = {key.name: (IMPLIED | recipe)[key.name] for key in fields(FeatureSettings)}
         settings = parse_section(FeatureSettings, stated, "", folder)
         cache = FeatureCache(Path(), store, settings, same_model(settings.backbone, recipe["revision"], folder))
+        if cache.recipe.get("true_positions") and not recipe.get("true_positions"):
+            log.warning("%s was trained on features whose tokens were misplaced. Run `dvc repro` to mend it.", folder)
         prism = Prism.load(folder / "prism").to(choose_device(machine.device)) if "prism" in recipe else None
         return cls(cache, machine, prism)
 

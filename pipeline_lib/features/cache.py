@@ -8,7 +8,7 @@ from typing import Any
 from pipeline_lib.datasets.catalog import View
 from pipeline_lib.features.backbones.libraries import library_of
 from pipeline_lib.features.settings import IMPLIED, FeatureSettings, PatchSettings
-from pipeline_lib.runtime.hub import ModelFiles
+from pipeline_lib.runtime.hub import ModelFiles, loading
 from pipeline_lib.storage.store import Store, key_of
 from pipeline_lib.storage.versions import decoder_part, version_of
 
@@ -31,7 +31,19 @@ class FeatureCache:
         if self.files is None:
             rates = {name: getattr(self.settings, name) for name in ("rows_per_second", "frames_per_second")}
             return {"format_version": 1, "ready_made": True, **rates}
-        return {"format_version": 1, "ready_made": False, "revision": self.files.revision, **asdict(self.settings)}
+        recipe = {"format_version": 1, "ready_made": False, "revision": self.files.revision, **asdict(self.settings)}
+        return recipe | ({"true_positions": True} if self._moves_positions else {})
+
+    @cached_property
+    def _moves_positions(self) -> bool:
+        """Whether the clips have a shape that the backbone has to be told. Recipes that lack the mark never told it."""
+        assert self.files
+        with loading(self.files, "a backbone"):
+            config = self.files.config("config.json")
+        if config.get("model_type") == "vjepa2":
+            return self.settings.size not in (None, (config.get("crop_size"),) * 2)
+        is_timesformer = config.get("model_type") == "timesformer"
+        return is_timesformer and self.settings.clip_frames not in (None, config.get("num_frames"))
 
     @cached_property
     def gives_patches(self) -> bool:

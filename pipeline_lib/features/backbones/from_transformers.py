@@ -25,6 +25,9 @@ def load(files: ModelFiles, settings: FeatureSettings) -> Backbone:
     own_frames = getattr(tower.config, "frames_per_clip", None) or getattr(tower.config, "num_frames", None)
     own = load_preprocessing(files, is_video=bool(own_frames))
     size = settings.size or own.size
+    clip_frames = own_frames and (settings.clip_frames or own_frames)
+    if clip_frames:
+        _tell_clip_shape(tower, size, clip_frames)
     return Backbone(
         module=model,
         encode=_Encoder(model, tower, settings, bool(own_frames), resized=size != own.size),
@@ -32,8 +35,31 @@ def load(files: ModelFiles, settings: FeatureSettings) -> Backbone:
         interpolation="BICUBIC" if own.bicubic else "BILINEAR",
         crop_share=own.crop_share,
         colour_map=own.colour_map,
-        clip_frames=own_frames and (settings.clip_frames or own_frames),
+        clip_frames=clip_frames,
     )
+
+
+def _tell_clip_shape(model: Any, size: tuple[int, int], frames: int) -> None:
+    """V-JEPA 2 and TimeSformer place their tokens by the shape in their configuration, whatever clip they are given.
+
+    VideoMAE and ViViT refuse any shape but their own.
+    """
+    config = model.config
+    if config.model_type not in ("vjepa2", "timesformer"):
+        return
+    columns, rows = (side // config.patch_size for side in size)
+    if config.model_type == "timesformer":
+        config.num_frames = frames
+        if columns != rows and columns * rows == (config.image_size // config.patch_size) ** 2:
+            raise ValueError("it would take this size for its own square")
+        return
+
+    def positions(tokens: torch.Tensor, masks: None = None) -> tuple[torch.Tensor, ...]:
+        number = torch.arange(tokens.shape[1], device=tokens.device)
+        return number // (rows * columns), number // columns % rows, number % columns
+
+    for layer in model.encoder.layer:
+        layer.attention.get_position_ids = positions
 
 
 @dataclass(frozen=True)
