@@ -40,6 +40,7 @@ dataset:
     first_row_seconds: null # the instant that their row 0 stands for; null is 0.5 / rows_per_second
     step_text: null # an .npz or .pt of one vector per step name, relative to root
   ego_camera: null # for takes that takes.csv gives none
+  sync: false # true finds the offsets that views.csv does not give, as `crossview sync` does
   video_size: auto # Ego-Exo4D: small, full, or auto for small where it is on disk
   min_class_segments: 20 # Ego-Exo4D without label_mapping.csv: rarer keysteps get no class
   ranking_table: null # your own ranking, as CSV or Parquet, relative to root
@@ -71,9 +72,9 @@ features:
   decoder: pyav # or decord
 
 ranking: # for training; evaluation always uses the paper's rule at 0.7 m
-  method: paper # paper, visibility, nearest, random or reversed
+  method: paper # paper, visibility, pixels, combined (those two), auto (paper, or pixels without poses), nearest, random or reversed
   hand_distance: 0.7 # metres from the ego camera, along its gaze
-  smoothing_seconds: 0.5 # of visibility
+  smoothing_seconds: 0.5 # of visibility and pixels
   seed: 0 # of random
 
 caption:

@@ -1,6 +1,7 @@
 """A copy of a data set with boards drawn over its videos: real footage, with artificial occlusion.
 
-python -m benchmarks.boards ROOT OUT
+python -m benchmarks.boards ROOT OUT   writes the copy
+python -m benchmarks.boards ROOT       says how often the method `pixels` avoids the covered one of two exo views
 
 In each take, one camera after another is covered for two to five seconds, with a second or two in between.
 """
@@ -8,12 +9,19 @@ In each take, one camera after another is covered for two to five seconds, with 
 import itertools
 import shutil
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.shares import share
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.api.inspection import inspect
+from pipeline_lib.datasets.catalog import by_take
+from pipeline_lib.datasets.settings import PoseSettings
+from pipeline_lib.ranking.settings import RankingSettings
 from pipeline_lib.video import sample_frames
 from pipeline_lib.video.probe import whole_frame_rate
 from pipeline_lib.video.writing import write_video
@@ -21,16 +29,63 @@ from pipeline_lib.video.writing import write_video
 _LONGEST_TAKE_SECONDS = 3600
 
 
-def covered(video: Path, rate: int, camera: int, cameras: int) -> Iterator[np.ndarray]:
-    """The video's frames, with a plain board over the middle 70% of their width during this camera's turns."""
-    random = np.random.default_rng(zlib.crc32(video.parent.name.encode()))  # the same for all of a take's cameras
+def schedule(take: str, cameras: int, instants: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each instant: the camera that is covered or -1, and the board's colour."""
+    random = np.random.default_rng(zlib.crc32(take.encode()))
     edges = random.uniform([1, 2], [2, 5], (_LONGEST_TAKE_SECONDS // 3, 2)).cumsum()
     colours, first = random.integers(40, 220, (len(edges), 3)), random.integers(cameras)
-    for number, frame in zip(itertools.count(), sample_frames(video, rate)):
-        turn, is_covered = divmod(int(np.searchsorted(edges, number / rate)), 2)
-        if is_covered and (first + turn) % cameras == camera:
-            frame[:, round(0.15 * frame.shape[1]) : round(0.85 * frame.shape[1])] = colours[turn]
-        yield frame[: len(frame) // 2 * 2, : frame.shape[1] // 2 * 2]
+    turn, is_covered = np.divmod(np.searchsorted(edges, instants), 2)
+    return np.where(is_covered, (first + turn) % cameras, -1), colours[turn]
+
+
+def covered(video: Path, rate: int, camera: int, cameras: int, distractor: str = "") -> Iterator[np.ndarray]:
+    """The video's frames, with a plain board over the middle 70% of their width during this camera's turns.
+
+    A `screen` flickers in a corner of the covered view, and a `passer-by` is a patterned bar that crosses it.
+    """
+    random = np.random.default_rng(0)
+    turns = zip(*schedule(video.parent.name, cameras, np.arange(_LONGEST_TAKE_SECONDS * rate) / rate), strict=True)
+    for number, frame, (chosen, colour) in zip(itertools.count(), sample_frames(video, rate), turns):
+        height, width, _ = frame.shape
+        if chosen == camera:
+            frame[:, round(0.15 * width) : round(0.85 * width)] = colour
+            if distractor == "screen":
+                frame[: height // 4, : width // 4] = _blocks(random, height // 4, width // 4)
+            elif distractor == "passer-by":
+                left = int(number / rate / 3 % 1 * (width - width // 6))
+                frame[height // 3 :, left : left + width // 6] = _blocks(
+                    np.random.default_rng(0), height - height // 3, width // 6
+                )
+        yield frame[: height // 2 * 2, : width // 2 * 2]
+
+
+def _blocks(random: np.random.Generator, height: int, width: int) -> np.ndarray:
+    return random.integers(256, size=(4, 4, 3))[np.arange(height) * 4 // height][:, np.arange(width) * 4 // width]
+
+
+def avoided(root: Path, distractor: str) -> str:
+    """Over the seconds in which a view is covered throughout. A blind choice scores one half."""
+    defaults = Defaults()
+    poses, ranking = (
+        defaults.section("poses", PoseSettings),
+        defaults.section("ranking", RankingSettings, method="pixels"),
+    )
+    exo = [view for view in inspect(root, defaults, None, ranking).catalog.views if not view.is_ego]
+    with tempfile.TemporaryDirectory() as scratch:
+        for views in by_take(exo).values():
+            for camera, video in enumerate(root / view.path for view in views[:2]):
+                rate = whole_frame_rate(video)
+                write_video(
+                    Path(scratch, video.parent.name, f"{camera}.mp4"), covered(video, rate, camera, 2, distractor), rate
+                )
+        rankings = inspect(Path(scratch), defaults, poses, ranking).rankings
+    assert rankings
+    outcomes = []
+    for row in rankings.to_pylist():
+        first, last = schedule(row["take"], 2, row["second"] + np.array([0, 1]))[0]
+        if row["rank"] == 0 and first == last >= 0:
+            outcomes.append((int(row["camera"]) != first, row["take"]))
+    return share(*zip(*outcomes, strict=True))
 
 
 def draw_boards(root: Path, out: Path) -> None:
@@ -44,4 +99,8 @@ def draw_boards(root: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    draw_boards(*map(Path, sys.argv[1:]))
+    if len(sys.argv) > 2:
+        draw_boards(*map(Path, sys.argv[1:]))
+    else:
+        for kind in ("", "screen", "passer-by"):
+            print(f"a board, and {kind or 'nothing else'}: {avoided(Path(sys.argv[1]), kind)}", flush=True)

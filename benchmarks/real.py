@@ -1,4 +1,4 @@
-"""Every task on four real data sets, beside its controls, with the `rig` preset and no setting of their own.
+"""Every task on real data sets, beside its controls, with the `rig` preset and no setting of their own.
 
 python -m benchmarks.real [SAMPLES] [--sets gestures,salads] [--tasks labelling] [--jobs 2] [--out DIR]
 
@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from benchmarks import operating_room
 from pipeline_lib.api.defaults import load_preset, overlay
 from pipeline_lib.cli.workspace import make_workspace, new_documents, write_document
 from pipeline_lib.report.summary import Rows
@@ -31,6 +32,7 @@ SETS: dict[str, dict[str, Any]] = {
     "robot_arm": {},
     "humanoid": {},
 }
+ROOM = "operating_room"  # it has poses and no pictures, so only the ranking rules are scored on it
 TASKS = ("labelling", "grounding", "recognition", "retrieval", "subactions")
 ALL_SCORES = declare("real_scores", 1, set=TEXT, **{column.name: column.type for column in SCORES})
 
@@ -111,7 +113,7 @@ def _cell(row: dict[str, Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("samples", nargs="?", type=Path, default=os.environ.get("CROSSVIEW_SAMPLES"))
-    parser.add_argument("--sets", default=",".join(SETS))
+    parser.add_argument("--sets", default=",".join([*SETS, ROOM]))
     parser.add_argument("--tasks", default=",".join(TASKS))
     parser.add_argument("--jobs", type=int, default=min(usable_cores(), len(SETS)), help="data sets side by side")
     parser.add_argument("--out", type=Path, default=Path(".benchmarks/real"))
@@ -121,16 +123,18 @@ def main() -> None:
     names = given.sets.split(",")
     tasks = given.tasks.split(",")
     out = given.out.resolve()
-    for option, chosen, choices in [("--sets", names, tuple(SETS)), ("--tasks", tasks, TASKS)]:
+    for option, chosen, choices in [("--sets", names, (*SETS, ROOM)), ("--tasks", tasks, TASKS)]:
         for each in chosen:
             require_choice(option, each, choices)
+    of_room = [operating_room.as_markdown(given.samples / ROOM)] if ROOM in names else []
+    names = [name for name in names if name != ROOM]
     jobs = max(1, min(given.jobs, len(names)))
     threads = max(1, usable_cores() // jobs)
     with ThreadPoolExecutor(jobs) as pool:
         found = pool.map(lambda name: score_set(name, (given.samples / name).resolve(), out, tasks, threads), names)
         scores = [row for rows in found for row in rows]
     write_table(out / "scores.parquet", scores, ALL_SCORES)
-    write_text(out / "results.md", tables := as_markdown(scores))
+    write_text(out / "results.md", tables := "\n".join([as_markdown(scores), *of_room]))
     print(tables)
 
 

@@ -14,6 +14,7 @@ _HOMES = {
     "search": "api.searching",
     "label": "api.labelling",
     "segment": "api.segmenting",
+    "sync": "api.syncing",
     "cut": "api.cutting",
     "TakeDataset": "api.dataset",
     "InputError": "runtime.errors",

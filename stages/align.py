@@ -6,6 +6,7 @@ from pipeline_lib.runtime.devices import choose_device
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.tables import read_table
 from pipeline_lib.storage.vectors import TextVectors
+from pipeline_lib.tasks.alignment.familiarity import Familiarity
 from pipeline_lib.tasks.alignment.model import Projection
 from pipeline_lib.tasks.alignment.settings import AlignSettings
 from pipeline_lib.tasks.alignment.train import (
@@ -41,9 +42,12 @@ def main(stage: Stage) -> None:
     if source:
         projection = Projection.load(stage.locate(source) / _FOLDER)
         require_same_inputs(stage.locate(source), projection.recipes, recipes)
+        familiarity = None  # it is about to be used, and perhaps trained, on other data
     else:
         rankings = read_table(TRAINING_RANKING, schemas.RANKINGS) if settings.distillation_weight else None
         data = load_partition(inputs.shards, training_catalog(stage), rankings)
+        names = [data.train.labels[label] for label in data.train.used_labels]
+        familiarity = Familiarity.of(data.train, text.of(names)) if names else None
         encoder = None
         with resumable(stage.store, lambda: stage.key(*label_files(stage), *inputs.identity, _TEXT, TRAINING_RANKING)):
             if settings.input == "vi_encoder":
@@ -58,6 +62,8 @@ def main(stage: Stage) -> None:
             except NotTrainable as error:
                 stage.leave_out("the projection", error.reason, error.remedy)
     projection.save(DATA / "models" / _FOLDER)
+    if familiarity:
+        familiarity.save(DATA / "models" / _FOLDER)
     inputs.bundle_into(DATA / "models" / _FOLDER)
     write_aligned(inputs.shards, text, projection.to(device), of_take, ALIGNED)
     write_curves(DATA / "curves/align.csv", curves)

@@ -3,6 +3,7 @@
 from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.datasets.scenes import load_scenes
 from pipeline_lib.datasets.settings import PoseSettings
+from pipeline_lib.ranking.pixels import measure_cues
 from pipeline_lib.ranking.settings import EVALUATION, RankingSettings
 from pipeline_lib.ranking.supplied import read_supplied
 from pipeline_lib.ranking.table import best_exo_choices, rank_takes
@@ -17,12 +18,15 @@ def main(stage: Stage) -> None:
     scenes = load_scenes(stage.root, catalog, stage.section("poses", PoseSettings), stage.machine, stage.store)
     scenes.refuse_errors()
     supplied, of_table = read_supplied(stage.root, catalog)
-    training, of_ranking = rank_takes(catalog, scenes.by_take, settings, supplied)
-    stage.problems += scenes.problems + of_table + of_ranking
+    cues, of_pixels = measure_cues(stage.root, catalog, scenes.by_take, settings, stage.machine, stage.store)
+    training, of_ranking = rank_takes(catalog, scenes.by_take, settings, supplied, cues)
+    stage.problems += scenes.problems + of_table + of_pixels + of_ranking
     write_table(RANKINGS / "training.parquet", training, schemas.RANKINGS)
     evaluation, _ = rank_takes(catalog, scenes.by_take, EVALUATION, supplied, geometry_first=True)
     write_table(RANKINGS / "evaluation.parquet", evaluation, schemas.RANKINGS)
-    write_table(RANKINGS / "choices.parquet", best_exo_choices(catalog, scenes.by_take, settings), schemas.CHOICES)
+    write_table(
+        RANKINGS / "choices.parquet", best_exo_choices(catalog, scenes.by_take, settings, cues), schemas.CHOICES
+    )
 
 
 if __name__ == "__main__":

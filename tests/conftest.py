@@ -25,6 +25,14 @@ def samples():
 
 
 @pytest.fixture
+def elsewhere(tmp_path, monkeypatch):
+    """Runs outside any workspace, with a cache folder of its own."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / ".cache")
+    return tmp_path
+
+
+@pytest.fixture
 def store(tmp_path_factory):
     return Store(tmp_path_factory.mktemp("store"))
 

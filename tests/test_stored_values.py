@@ -21,6 +21,7 @@ from pipeline_lib.features.motion import MotionMeter
 from pipeline_lib.features.pooling import PatchPooler, Pooler
 from pipeline_lib.language.captions import write_captions
 from pipeline_lib.language.clips import list_clips
+from pipeline_lib.language.image_text import TextTower
 from pipeline_lib.language.text_vectors import embed_texts
 from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.storage import versions
@@ -57,6 +58,7 @@ RECORDED = {
         "temperature=0",
     ],
     ("text_vectors", 1): [24, 0.0, 0.20412, -0.067123, -0.35981],
+    ("text_towers", 1): [24, -0.014438, 0.20361, 0.12515, 0.24486],
 }
 
 FEATURES = params(features={"size": [32, 32], "rows_per_second": 2}).features
@@ -78,8 +80,8 @@ def old(tmp_path_factory):
     return released("30b0fc4", tmp_path_factory.mktemp("old")).folder
 
 
-def backbone_values(name, tiny, folder):
-    """With weights of our own, so that a library's way of drawing them does not count."""
+def with_our_weights(name, tiny, folder):
+    """So that a library's way of drawing them does not count."""
     shutil.copytree(tiny(name), folder)
     [path] = folder.glob("*.safetensors")
     weights = {
@@ -89,7 +91,11 @@ def backbone_values(name, tiny, folder):
         for key, value in load_file(path).items()
     }
     save_file({key: np.asarray(value) for key, value in weights.items()}, path, {"format": "pt"})
-    extractor = Extractor(locate_model(str(folder), folder), FEATURES, MACHINE)
+    return locate_model(str(folder), folder)
+
+
+def backbone_values(name, tiny, folder):
+    extractor = Extractor(with_our_weights(name, tiny, folder), FEATURES, MACHINE)
     return torch.cat(
         [layer.flatten() for layer in extractor.encode([(127 + 120 * wave(1, 32, 32, 3)).astype(np.uint8)]).maps]
     )
@@ -135,6 +141,9 @@ def compute(part, old, tiny, store, tmp_path):
             list(collect_frames((video, [order := request_frames(store, "a.mp4", "a", [3.2], 48)])))
             (tmp_path / "a.jpg").write_bytes(read_frames(order.path)[0])
             return summary(Image.open(tmp_path / "a.jpg"))
+        case "text_towers":
+            tower = TextTower(with_our_weights("siglip", tiny, tmp_path / "model"), MACHINE, store)
+            return summary(tower.embed(["Stir the tea"]))
         case "text_vectors":
             return summary(
                 embed_texts(["stir the tea"], params(text={"encoder": "pretrained/bert"}).text, MACHINE, old).vectors

@@ -23,6 +23,8 @@ from pipeline_lib.report import plain_text
 from tests.builders.videos import number_of, write_numbered
 from tests.builders.workspace import REPOSITORY, environment
 
+pytestmark = pytest.mark.usefixtures("elsewhere")
+
 
 @pytest.fixture(scope="module")
 def workspace(demo, tmp_path_factory):

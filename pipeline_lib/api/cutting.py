@@ -12,6 +12,7 @@ import polars as pl
 from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.api.inspection import inspect
 from pipeline_lib.datasets.catalog import View
+from pipeline_lib.datasets.names import NameFinder
 from pipeline_lib.datasets.settings import PoseSettings
 from pipeline_lib.metrics.segments import runs_of
 from pipeline_lib.ranking.settings import RankingSettings
@@ -21,7 +22,8 @@ from pipeline_lib.video import sample_frames
 from pipeline_lib.video.picture import Framing
 from pipeline_lib.video.probe import whole_frame_rate
 from pipeline_lib.video.sampling import sample_with_pyav
-from pipeline_lib.video.writing import write_video
+from pipeline_lib.video.sound import has_sound, sound_chunks
+from pipeline_lib.video.writing import SOUND_RATE, write_video
 
 _COLUMNS = {"camera": pl.String, "start_seconds": pl.Float64, "end_seconds": pl.Float64}
 _FASTEST_RATE = 30
@@ -34,17 +36,20 @@ def cut(
     *,
     method: str | None = None,
     hold_seconds: float = 2,
+    sound: str | None = None,
     params: Path | str | None = None,
 ) -> pl.DataFrame:
-    """Writes a silent H.264 video of the best exo view at each moment, and returns its shots.
+    """Writes an H.264 video of the best exo view at each moment, and returns its shots.
 
-    The ego fills in where no exo view records. A better view is cut to if it lasts beyond `hold_seconds`.
+    The ego fills in where no exo view records. A better view is cut to if it lasts beyond `hold_seconds`. The
+    sound is one camera's throughout: the one that `sound` names, or that covers most of the take. `none` has none.
     """
     root = Path(root)
     out = Path(out)
     defaults = Defaults(Path(params) if params else None)
     if out.suffix.lower() != ".mp4":
         raise InputError(out, "the video is written as MP4", "End the name in .mp4.")
+    method = method or (None if "method" in (defaults.given.get("ranking") or {}) else "auto")
     ranking = defaults.section("ranking", RankingSettings, method=method)
     found = inspect(root, defaults, defaults.section("poses", PoseSettings), ranking, take)
     found.scenes.refuse_errors()
@@ -56,16 +61,38 @@ def cut(
         raise InputError(out, "it is a file of the data set, which is never overwritten", "Choose another name.")
     summarize_problems(found.problems, "`crossview check`")
     rankings = pl.DataFrame(found.rankings)
-    if set(rankings["basis"]) <= {"listed_order", "fixed_order"}:
-        log.warning("No poses say where the action is, so the best view never changes.")
+    if set(rankings["basis"]) <= {"listed_order", "fixed_order"} and sum(not view.is_ego for view in views) > 1:
+        log.warning("No poses say where the action is, so the best view never changes. The method auto needs none.")
     chosen = choose_views(rankings, views, hold_seconds)
     seconds = found.catalog.takes[0].seconds
     rate = min(_FASTEST_RATE, whole_frame_rate(root / views[chosen[0]].path))
-    write_video(out, _frames(root, views, chosen, rate, max(1, round(seconds * rate))), rate)
+    heard = _heard_view(root, views, chosen, sound)
+    track = sound_chunks(root / heard.path, SOUND_RATE, "stereo", heard.offset_seconds) if heard else None
+    write_video(out, _frames(root, views, chosen, rate, max(1, round(seconds * rate))), rate, track)
     runs = runs_of(chosen)
     ends = [*runs.spans[:-1, 1].tolist(), round(seconds, 3)]
     shots = zip((views[view].camera for view in runs.labels), runs.spans[:, 0].tolist(), ends, strict=True)
     return pl.DataFrame(list(shots), _COLUMNS, orient="row")
+
+
+def _heard_view(root: Path, views: list[View], chosen: np.ndarray, camera: str | None) -> View | None:
+    """The view whose sound the film gets. Of those that cover the take about alike, it is the one most shown."""
+    if camera == "none":
+        return None
+    audible = {view.camera: view for view in views if has_sound(root / view.path)}
+    if camera is not None:
+        if (name := NameFinder(audible).find(camera, "sound")) is None:
+            choices = ", ".join([*audible, "none"])
+            raise InputError("sound", f"the take has no camera {camera!r} with sound", f"Choose from {choices}.")
+        return audible[name]
+    shown = dict(zip((view.camera for view in views), np.bincount(chosen, minlength=len(views)), strict=True))
+    heard = max(
+        audible.values(),
+        key=lambda view: (round(view.seconds + min(0, view.offset_seconds)), shown[view.camera]),
+        default=None,
+    )
+    log.info("%s", f"The sound is {heard.camera}'s." if heard else "No camera has sound.")
+    return heard
 
 
 def choose_views(rankings: pl.DataFrame, views: list[View], hold_seconds: float) -> np.ndarray:

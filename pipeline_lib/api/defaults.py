@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pipeline_lib.runtime.errors import require_choice
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.settings import load_yaml, parse_section
+from pipeline_lib.storage.store import Store
 
 T = TypeVar("T")
 
@@ -52,3 +53,14 @@ class Defaults:
 
     def machine(self, device: str | None = None) -> MachineSettings:
         return self.section("machine", MachineSettings, device=device)
+
+    def lasting_store(self) -> Store:
+        """The store of `--params` or of the workspace that this runs in, and else one in the user's cache folder."""
+        from platformdirs import user_cache_path
+
+        here = Path("params.yaml")
+        if isinstance(self._source, Path) and "store" in (self.given.get("machine") or {}):
+            return Store(self._source.parent / Path(self.machine().store).expanduser())
+        if here.is_file() and {"machine", "features", "ranking"} <= load_yaml(here).keys():
+            return Store(Path(Defaults(here).machine().store).expanduser())
+        return Store(user_cache_path("crossview", appauthor=False))

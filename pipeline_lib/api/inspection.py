@@ -10,6 +10,7 @@ from pipeline_lib.datasets.catalog import Catalog
 from pipeline_lib.datasets.indexing import index_dataset
 from pipeline_lib.datasets.scenes import Scenes, load_scenes
 from pipeline_lib.datasets.settings import DatasetSettings, PoseSettings
+from pipeline_lib.ranking.pixels import measure_cues
 from pipeline_lib.ranking.settings import RankingSettings
 from pipeline_lib.ranking.supplied import read_supplied
 from pipeline_lib.ranking.table import rank_takes
@@ -27,12 +28,23 @@ class Inspection:
 
 
 def inspect(
-    root: Path, defaults: Defaults, poses: PoseSettings | None, ranking: RankingSettings, only_take: str | None = None
+    root: Path,
+    defaults: Defaults,
+    poses: PoseSettings | None,
+    ranking: RankingSettings,
+    only_take: str | None = None,
+    *,
+    decode: bool = True,
 ) -> Inspection:
-    """Lists and ranks a data set. Without `poses`, pose files are listed but not read."""
+    """Lists and ranks a data set. Without `poses`, pose files are listed but not read.
+
+    Without `decode`, no offset is searched for and nothing is ranked by pixels, whatever the parameters say.
+    """
     machine = defaults.machine()
     with scratch_store() as store:
-        catalog = index_dataset(root, defaults.section("dataset", DatasetSettings), machine, store)
+        catalog = index_dataset(
+            root, defaults.section("dataset", DatasetSettings, sync=None if decode else False), machine, store
+        )
         names = [take.take for take in catalog.takes]
         if poses is None:
             return Inspection(catalog, Scenes({}, [], {}), None, catalog.problems, names)
@@ -40,7 +52,9 @@ def inspect(
         if only_take is not None:
             catalog.keep_takes({only_take})
         scenes = load_scenes(root, catalog, poses, machine, store)
-    rankings, of_ranking = rank_takes(catalog, scenes.by_take, ranking, supplied)
+        cues, of_pixels = measure_cues(root, catalog, scenes.by_take, ranking, machine, store) if decode else ({}, [])
+    rankings, of_ranking = rank_takes(catalog, scenes.by_take, ranking, supplied, cues)
+    of_ranking += of_pixels
     errors = [
         Problem(take=take, path=_within(root, error.where), problem=error.cause, remedy=error.remedy)
         for take, error in scenes.errors.items()

@@ -22,15 +22,16 @@ for command, example in [
     (workspaces.store, "--prune --days 7"),
     (workspaces.study, "ablation --seeds 3 --format latex"),
     (datasets.check, "~/recordings"),
+    (datasets.sync, "~/recordings --out ~/recordings/views.csv"),
     (datasets.label, "~/recordings --out labels"),
-    (datasets.rank, "~/recordings --out rankings.parquet --method visibility"),
+    (datasets.rank, "~/recordings --out rankings.parquet --method pixels"),
     (datasets.cut, "~/recordings take01 --out best.mp4"),
     (datasets.segment, "~/breakfast --out steps"),
     (datasets.benchmark, "ae2 ~/AE2_data --out ae2"),
     (videos.embed, "take1/*.mp4 --out features --backbone facebook/dinov2-small"),
     (videos.ground, 'kitchen.mp4 "Slice the lemon" "Stir the tea" --vtt steps.vtt'),
     (videos.recognize, "kitchen.mp4 --start 12 --end 20"),
-    (videos.search, '"Slice the lemon"'),
+    (videos.search, '"Slice the lemon" --in ~/recordings'),
 ]:
     app.command(epilog=f"Example: crossview {command.__name__} {example}")(command)  # type: ignore[type-var]
 

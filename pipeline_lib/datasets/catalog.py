@@ -104,6 +104,8 @@ class Catalog:
     pose_files: list[PoseFile] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     unreadable_views: int = 0
+    stated_offsets: set[tuple[str, str]] = field(default_factory=set)
+    """The take and the camera of each view whose offset the data set gives."""
 
     def report(
         self, problem: str, remedy: str, take: str | None = None, camera: str | None = None, path: str | None = None

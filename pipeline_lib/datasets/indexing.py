@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from pipeline_lib.datasets.catalog import Catalog, PoseFile, Step
+from pipeline_lib.datasets.folder.tables import EMPTY_OFFSET
 from pipeline_lib.datasets.layouts import LAYOUTS
 from pipeline_lib.datasets.measuring import measure_files
 from pipeline_lib.datasets.settings import DatasetSettings
@@ -14,6 +15,11 @@ from pipeline_lib.storage.store import Store
 
 _OVERRUN_SECONDS = 0.5  # lengths are estimates, and labels are rounded
 _UNEVEN_SECONDS = 2.0
+_UNSYNCHRONIZED_SECONDS = 0.5
+SYNC_REMEDY = (
+    "If the cameras were started by hand, `crossview sync` finds the offsets for views.csv. "
+    "If they started together, give them 0 there."
+)
 
 
 def index_dataset(
@@ -31,7 +37,12 @@ def index_dataset(
     if settings.ranking_table:
         catalog.pose_files.append(PoseFile(take=None, kind="ranking_table", path=settings.ranking_table))
     measure_files(root, catalog, machine, store)
-    _settle_lengths(catalog)
+    if settings.sync:
+        from pipeline_lib.datasets.offsets import fill_offsets
+
+        catalog.problems = [each for each in catalog.problems if each.problem != EMPTY_OFFSET]
+        fill_offsets(root, catalog, machine, store)
+    _settle_lengths(catalog, suggest_sync=not settings.sync and catalog.layout == "folder")
     _settle_steps(catalog)
     if settings.split.labelled_takes:
         keep_labels(catalog, settings.split.labelled_takes, seed)
@@ -41,7 +52,7 @@ def index_dataset(
     return catalog
 
 
-def _settle_lengths(catalog: Catalog) -> None:
+def _settle_lengths(catalog: Catalog, *, suggest_sync: bool) -> None:
     """Gives each take its length, and reports the views that end long before it."""
     ends = defaultdict(list)
     for view in list(catalog.views):
@@ -52,8 +63,14 @@ def _settle_lengths(catalog: Catalog) -> None:
             problem = "with its offset it ends before the take starts, so it is left out"
             catalog.report(problem, "Correct its offset_seconds.", view.take, view.camera, view.path)
     catalog.keep_takes(set(ends))
+    settled = {take for take, _ in catalog.stated_offsets} | {v.take for v in catalog.views if v.rows_per_second}
     for take in catalog.takes:
         take.seconds = max(ends[take.take])[0]
+        shortest, camera = min(ends[take.take])
+        if suggest_sync and take.take not in settled and take.seconds - shortest > _UNSYNCHRONIZED_SECONDS:
+            problem = f"it ends at {shortest:.1f} s, and the take at {take.seconds:.1f} s, but no view has an offset"
+            catalog.report(problem, SYNC_REMEDY, take.take, camera)
+            continue
         for end, camera in ends[take.take]:
             if take.seconds - end > _UNEVEN_SECONDS:
                 problem = f"it ends at {end:.1f} s, and the take at {take.seconds:.1f} s"

@@ -66,6 +66,7 @@ class DatasetSettings:
     split: SplitSettings
     features: ReadyMadeSettings
     ego_camera: str | None
+    sync: bool
     video_size: Literal["auto", "small", "full"]
     min_class_segments: int = bounded(ge=1)
     ranking_table: str | None

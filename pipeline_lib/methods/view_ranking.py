@@ -1,8 +1,12 @@
 """Ranking exo cameras by how well they see the hands: the distillation paper's rule (section 3.1), and ours.
 
+`paper_scores` and `visibility_scores` go by camera poses, and `pixel_scores` by the videos alone.
+
 Poses are world_from_camera, as (..., 3, 4) arrays `[R | t]` in metres. The third column of `R` is where a camera
 looks. Equation 1, which gives them from extrinsics, is `geometry.poses.invert`.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +27,10 @@ _HIPS_BELOW_EYES = 0.7
 
 _WORKING_DEGREES, _WORKING_DOUBT_DEGREES = 35, 5  # people look down at least this far at what they handle
 _NEAREST_METRES = 0.3
+
+_SHARING_SECONDS, _TREND_SECONDS = 35, 10
+_CLEARLY_MORE = 1.5
+_STILL = 2e-5  # of the picture
 
 
 def hand_centre(ego: np.ndarray, hand_distance: float = 0.7) -> np.ndarray:
@@ -138,3 +146,106 @@ def _level(vectors: np.ndarray, up: np.ndarray) -> np.ndarray:
 def _shares(areas: np.ndarray) -> np.ndarray:
     """Scales (seconds, cameras) areas so that each second's sum to one."""
     return areas / np.maximum(areas.sum(axis=1, keepdims=True), 1e-9)
+
+
+class PixelCues(NamedTuple):
+    """What `pixel_scores` multiplies, each as (seconds, views)."""
+
+    action: np.ndarray
+    """The share of the picture in which something moves by itself."""
+
+    shared: np.ndarray
+    """The part of that which may be what the other views see, from 0 to 1."""
+
+    unblocked: np.ndarray
+    """From 0 to 1."""
+
+
+def pixel_cues(changes: np.ndarray, recording: np.ndarray, is_exo: np.ndarray, rate: int) -> PixelCues:
+    """Judges views with no poses and no labels. An ego view only bears witness to what the others see.
+
+    `changes` is (frames, views, 3, cells), for a whole number of seconds: each cell's mean difference from the frame
+    before, its moving share, and its edges. `recording` is (frames, views), and `is_exo` (views,).
+    """
+    difference, moving, edges = np.moveaxis(changes * recording[..., None, None], 2, 0)
+    action = moving * _beyond_shaking(difference, edges)
+    action[1:] = np.minimum(action[1:], action[:-1])  # a cut, or a light that is switched on, lasts one frame
+    shared = (action * _shared_cells(difference, action, recording, rate)).mean(axis=2)
+    action_of, shared_of, texture, present = (
+        each.reshape(-1, rate, len(is_exo)).mean(axis=1)
+        for each in (action.mean(axis=2), shared, (2 * edges).clip(max=1).mean(axis=2), recording)
+    )
+    shared_of = _without_lone_surges(shared_of, present > 0)
+    unblocked = _unblocked(texture / present.clip(min=1e-9), is_exo)
+    return PixelCues(action_of, (shared_of + _STILL) / (action_of + _STILL), unblocked)
+
+
+def pixel_scores(cues: PixelCues, smoothing: float = 0.5) -> np.ndarray:
+    """Each view's share of the action that all of them see, (seconds, views). In a pause, the moments around decide."""
+    from scipy.ndimage import gaussian_filter1d
+
+    seen = (cues.action + _STILL) * cues.shared
+    seen = (seen + 0.02 * gaussian_filter1d(seen, _TREND_SECONDS, axis=0)) * cues.unblocked
+    shares = seen / seen.sum(axis=1, keepdims=True).clip(min=1e-30)
+    return gaussian_filter1d(shares, smoothing, axis=0, mode="nearest") if smoothing else shares
+
+
+def pixel_reasons(cues: PixelCues, best: np.ndarray) -> np.ndarray:
+    """Why each second's `best` view won: 0 for its action, 1 as a livelier view was blocked, 2 as that one's motion was
+    not shared, and 3 where nothing moves.
+    """
+    seconds = np.arange(len(best))
+    liveliest = cues.action.argmax(axis=1)
+    shared, unblocked = (cue[seconds, best] / cue[seconds, liveliest].clip(min=1e-9) for cue in cues[1:])
+    overturned = np.where(np.maximum(shared, unblocked) < _CLEARLY_MORE, 0, np.where(unblocked >= shared, 1, 2))
+    return np.where(cues.action.max(axis=1) < _STILL, 3, overturned)
+
+
+def _beyond_shaking(difference: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The part of each cell's change that the camera's own motion leaves unexplained, from (..., cells) measures.
+
+    When the camera moves, every cell changes in proportion to its edges. The calmer of the textured cells say how much.
+    """
+    ratio = difference / (edges + 1)
+    textured = np.argsort(-edges, axis=-1)[..., : max(1, edges.shape[-1] // 4)]
+    shaking = np.quantile(np.take_along_axis(ratio, textured, axis=-1), 0.25, axis=-1, keepdims=True)
+    return (1 - 2 * shaking / (ratio + 1e-3)).clip(min=0)
+
+
+def _shared_cells(difference: np.ndarray, action: np.ndarray, recording: np.ndarray, rate: int) -> np.ndarray:
+    """(frames, views, cells) weights. They are low for a cell that is always busy, out of step with all other views:
+    a screen, or a fan.
+    """
+    from scipy.ndimage import uniform_filter1d
+
+    def around(values: np.ndarray, seconds: int = _SHARING_SECONDS) -> np.ndarray:
+        return uniform_filter1d(values, seconds * rate, axis=0)
+
+    def correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return around(first * second) / np.sqrt((around(first**2) * around(second**2)).clip(min=1e-9))
+
+    swings = (np.sqrt(difference) - around(np.sqrt(difference), _TREND_SECONDS)) * recording[..., None]
+    whole = swings.mean(axis=2, keepdims=True)
+    whole /= np.sqrt(around(whole**2).clip(min=1e-9))
+    in_step = ((np.abs(correlation(swings, whole.sum(axis=1, keepdims=True) - whole)) - 0.1) / 0.3).clip(0.05, 1)
+    busy = (around((action > 0.01).astype(np.float32)) / 0.8).clip(0, 1) ** 2
+    return 1 - busy * (1 - in_step)
+
+
+def _without_lone_surges(action: np.ndarray, recording: np.ndarray) -> np.ndarray:
+    """Takes the (seconds, views) action back to its median where one view's surges alone, as with a passer-by."""
+    usual = np.array(
+        [np.quantile(own[on], 0.75) if on.any() else 0 for own, on in zip(action.T, recording.T, strict=True)]
+    )
+    surge = action / (usual + 10 * _STILL)
+    elsewhere = np.where(np.eye(len(usual), dtype=bool), 0, surge[:, None]).max(axis=2)
+    return np.where(surge > 3 * np.maximum(elsewhere, 1), np.median(action, axis=0), action)
+
+
+def _unblocked(texture: np.ndarray, is_exo: np.ndarray) -> np.ndarray:
+    """From the (seconds, views) share of each picture that has any texture. What stands before a lens is plain, so a
+    blocked view has less than it usually has, or much less than the best of the others.
+    """
+    usual = np.array([np.quantile(own[own > 0], 0.9) if own.any() else 1 for own in texture.T])
+    best = texture[:, is_exo].max(axis=1, keepdims=True)
+    return np.minimum(1, texture / usual / 0.9) ** 10 * np.minimum(1, (texture + 1e-3) / (best + 1e-3) / 0.65) ** 8

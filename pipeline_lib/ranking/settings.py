@@ -5,7 +5,7 @@ from typing import Literal
 
 from pipeline_lib.runtime.settings import bounded
 
-Method = Literal["paper", "visibility", "nearest", "random", "reversed"]
+Method = Literal["paper", "visibility", "pixels", "combined", "auto", "nearest", "random", "reversed"]
 
 
 @dataclass(frozen=True, kw_only=True)

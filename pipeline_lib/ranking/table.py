@@ -1,4 +1,4 @@
-"""The rankings table of a data set, from whatever geometry each take has."""
+"""The rankings table of a data set, from whatever geometry or pixels each take has."""
 
 import zlib
 from dataclasses import dataclass, replace
@@ -6,20 +6,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from pipeline_lib.datasets.catalog import Catalog, View, by_take
+from pipeline_lib.datasets.catalog import Catalog, Take, View, by_take
 from pipeline_lib.geometry.poses import meeting_point
 from pipeline_lib.geometry.scene import Scene
 from pipeline_lib.geometry.tracks import nearest_known
 from pipeline_lib.methods import view_ranking
+from pipeline_lib.methods.view_ranking import PixelCues
 from pipeline_lib.ranking.settings import Method, RankingSettings
 from pipeline_lib.runtime.errors import Problem
 from pipeline_lib.runtime.progress import counted
 from pipeline_lib.storage.row_time import row_count
 from pipeline_lib.storage.schemas import CHOICES, RANKINGS
 
-BASES = ("ego_pose", "focus_track", "held_pose", "fixed_order", "listed_order", "user_table", "random")
-EGO_POSE, FOCUS_TRACK, HELD_POSE, FIXED_ORDER, LISTED_ORDER, USER_TABLE, RANDOM = range(len(BASES))
+BASES = (
+    "ego_pose", "focus_track", "held_pose", "fixed_order", "listed_order", "user_table", "random", "pixels_and_poses",
+    "pixels", "pixels_unblocked", "pixels_shared", "pixels_held",  # in the order of `view_ranking.pixel_reasons`
+)  # fmt: skip
+EGO_POSE, FOCUS_TRACK, HELD_POSE, FIXED_ORDER, LISTED_ORDER, USER_TABLE, RANDOM, COMBINED, PIXELS = range(9)
 _COMPARED: tuple[Method, ...] = ("random", "nearest", "paper", "visibility")
+_BY_PIXELS: tuple[Method, ...] = ("pixels", "combined")
 
 
 @dataclass(frozen=True)
@@ -39,11 +44,28 @@ def fixed_scores(score: np.ndarray, basis: int) -> ViewScores:
     return ViewScores(score, unknown, unknown, np.full(len(score), basis))
 
 
+def needs_pixels(take: Take, views: list[View], scene: Scene, settings: RankingSettings) -> bool:
+    """Whether a take's ranking rests on its videos. One exo view leaves nothing to choose."""
+    cameras = [view.camera for view in views if not view.is_ego]
+    if len(cameras) < 2 or settings.method != "auto":
+        return len(cameras) >= 2 and settings.method in _BY_PIXELS
+    return not np.isfinite(
+        _from_geometry(take.take, cameras, row_count(take.seconds), scene, settings)[0].alignment
+    ).any()
+
+
 def score_views(
-    take: str, cameras: list[str], seconds: int, scene: Scene, settings: RankingSettings
+    take: str, cameras: list[str], seconds: int, scene: Scene, settings: RankingSettings, cues: PixelCues | None = None
 ) -> tuple[ViewScores, list[Problem]]:
-    """Scores a take's exo `cameras` at each second, by the rule that `settings` names."""
+    """Scores a take's exo `cameras` at each second, by the rule that `settings` names, and its `cues` if it has any."""
     scores, problems = _from_geometry(take, cameras, seconds, scene, settings)
+    if cues is not None:
+        known = PixelCues(*map(np.nan_to_num, cues))
+        seen = np.where(np.isnan(cues.action), np.nan, view_ranking.pixel_scores(known, settings.smoothing_seconds))
+        if settings.method == "combined" and np.isfinite(scores.alignment).any():
+            return replace(scores, score=seen * scores.score, basis=np.full(seconds, COMBINED)), problems
+        reasons = view_ranking.pixel_reasons(known, np.nan_to_num(seen).argmax(axis=1))
+        return replace(scores, score=seen, basis=PIXELS + reasons), []
     if settings.method == "reversed":
         return replace(scores, score=-scores.score), problems
     if settings.method == "random":
@@ -102,7 +124,7 @@ def _from_geometry(
         front = (
             np.full(alignment.shape, np.nan) if ego is None else view_ranking.is_in_front(exo, ego, up).astype(float)
         )
-        if settings.method == "visibility":
+        if settings.method in ("visibility", "combined"):
             intrinsics = np.array([scene.intrinsics.get(name, view_ranking.USUAL_INTRINSICS) for name in placed])
             score = view_ranking.visibility_scores(exo, intrinsics, centre, ego, up, settings.smoothing_seconds)
         elif settings.method == "nearest":
@@ -130,13 +152,14 @@ def rank_takes(
     scenes: dict[str, Scene],
     settings: RankingSettings,
     supplied: dict[str, np.ndarray] | None = None,
+    cues: dict[str, PixelCues] | None = None,
     *,
     geometry_first: bool = False,
 ) -> tuple[pa.Table, list[Problem]]:
     """Ranks every take's views at every second, sorted by take, second and rank.
 
     `supplied` has the user's own scores by take, (seconds, exo views). They replace the rule; with `geometry_first`,
-    only where the rule has no moving point to go by.
+    only where the rule has no moving point to go by. `cues` are those of the takes that are ranked by pixels.
     """
     views_by_take = by_take(catalog.views)
     parts = [RANKINGS.empty_table()]
@@ -146,7 +169,8 @@ def rank_takes(
         views = sorted(views_by_take[take.take], key=lambda view: not view.is_ego)
         cameras = [view.camera for view in views if not view.is_ego]
         seconds = row_count(take.seconds)
-        scores, found = score_views(take.take, cameras, seconds, scenes.get(take.take, Scene()), settings)
+        scene = scenes.get(take.take, Scene())
+        scores, found = score_views(take.take, cameras, seconds, scene, settings, (cues or {}).get(take.take))
         if supplied and take.take in supplied and not (geometry_first and np.isfinite(scores.alignment).any()):
             scores = fixed_scores(supplied[take.take], USER_TABLE)
             found = []
@@ -178,20 +202,31 @@ def rank_takes(
             Problem(
                 problem=f"{counted(len(listed), 'take')}, such as {listed[0]}, had no camera poses: "
                 "exo views keep their listed order, and none counts as best or worst",
-                remedy="Supply a calibration and the ego's poses, or set dataset.ranking_table.",
+                remedy="Rank their videos by the method auto, supply a calibration and the ego's poses, "
+                "or set dataset.ranking_table.",
             )
         )
     return pa.concat_tables(parts), problems
 
 
-def best_exo_choices(catalog: Catalog, scenes: dict[str, Scene], settings: RankingSettings) -> pa.Table:
-    """Each rule's best exo view at each second, among those that geometry can rank, so that all face one choice."""
+def best_exo_choices(
+    catalog: Catalog, scenes: dict[str, Scene], settings: RankingSettings, cues: dict[str, PixelCues] | None = None
+) -> pa.Table:
+    """Each rule's best exo view at each second, among those that geometry can rank, so that all face one choice.
+
+    The rules that need pixels take part only where `settings` names one of them.
+    """
     exo_only = replace(catalog, views=[view for view in catalog.views if not view.is_ego])
     with_exo = {view.take for view in exo_only.views}
     exo_only.takes = [take for take in catalog.takes if take.take in scenes and take.take in with_exo]
     parts = []
-    for method in _COMPARED:
-        table, _ = rank_takes(exo_only, scenes, replace(settings, method=method))
-        best = table.filter((table["rank"].to_numpy() == 0) & ~np.isnan(table["alignment"].to_numpy()))
+    for method in _COMPARED + _BY_PIXELS * (settings.method in _BY_PIXELS):
+        table, _ = rank_takes(
+            exo_only, scenes, replace(settings, method=method), cues=cues if method in _BY_PIXELS else None
+        )
+        table = table.filter(~np.isnan(table["alignment"].to_numpy()))
+        moments = table["take"].to_numpy(), table["second"].to_numpy()
+        is_first = np.append(True, np.any([each[1:] != each[:-1] for each in moments], axis=0))[: len(table)]
+        best = table.filter(is_first)
         parts.append(best.append_column("method", pa.repeat(method, len(best))).select(CHOICES.names))
     return pa.concat_tables(parts)

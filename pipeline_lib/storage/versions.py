@@ -20,6 +20,7 @@ VERSIONS = {
     "local_replies": 1,
     "served_replies": 1,
     "text_vectors": 1,
+    "text_towers": 1,
 }
 """A fix to one container or architecture gets a narrower entry: `"pyav/.avi": 2`, `"timm/resnet18": 2`."""
 

@@ -73,7 +73,7 @@ def _transformers_parts(name):
             config = t.ConvNextConfig(num_stages=2, hidden_sizes=[8, 24], depths=[1, 1])
             return t.ConvNextModel(config), t.ConvNextImageProcessor(size={"shortest_edge": 32})
         case "clip":
-            return t.CLIPModel(t.CLIPConfig(**towers, projection_dim=12)), t.CLIPImageProcessor(**CROPPED)
+            return t.CLIPModel(t.CLIPConfig(**towers, projection_dim=12)), t.CLIPImageProcessor(**CROPPED), _tokenizer()
         case "siglip":
             return t.SiglipModel(t.SiglipConfig(**towers)), t.SiglipImageProcessor(size=SQUARE), _tokenizer()
         case "naflex":

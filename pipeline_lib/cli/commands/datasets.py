@@ -39,10 +39,23 @@ def check(
 
     defaults = Defaults(params)
     poses = None if skip_poses else defaults.section("poses", PoseSettings, units=units, up=up)
-    found = inspect(root, defaults, poses, defaults.section("ranking", RankingSettings))
+    found = inspect(root, defaults, poses, defaults.section("ranking", RankingSettings), decode=False)
     print(inspection.as_json(found) if as_json else inspection.as_text(found))
     if not found.catalog.views:
         raise InputError(root, "it has no view that can be read", "Mend the problems listed.")
+
+
+def sync(
+    root: Root,
+    out: Annotated[Path, Option(metavar="FILE.csv", help="The table to write. It is valid as ROOT/views.csv.")],
+    params: Params = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find when each camera started, by sound or else by motion. An offset that cannot be told is left empty."""
+    from pipeline_lib.api import syncing
+    from pipeline_lib.cli.printing import show
+
+    show(syncing.sync(root, out, params=params), as_json)
 
 
 def rank(
@@ -56,7 +69,7 @@ def rank(
     up: Up = None,
     params: Params = None,
 ) -> None:
-    """Rank every take's cameras at every second."""
+    """Rank every take's cameras at every second, by default by the paper's rule. Without poses, use pixels or auto."""
     from pipeline_lib.api.defaults import Defaults
     from pipeline_lib.api.inspection import inspect
     from pipeline_lib.cli import inspection
@@ -74,20 +87,23 @@ def rank(
 def cut(
     root: Root,
     take: Annotated[str, Argument()],
-    out: Annotated[Path, Option(metavar="FILE.mp4", help="The video to write. It has no sound.")],
+    out: Annotated[Path, Option(metavar="FILE.mp4", help="The video to write.")],
     method: Rule = None,
+    sound: Annotated[
+        str | None, Option(metavar="CAMERA", help="Whose sound to keep, or none. By default the longest recording's.")
+    ] = None,
     hold: Annotated[float, Option(min=0, help="A better view must last longer than this to be cut to.")] = 2,
     params: Params = None,
     as_json: AsJson = False,
     vtt: Vtt = None,
     csv: Csv = None,
 ) -> None:
-    """Make one video that follows a take's best exo view. It prints the shots."""
+    """Make one video that follows a take's best exo view, by default by the method auto. It prints the shots."""
     from pipeline_lib.api import cutting
     from pipeline_lib.cli.printing import Exports, show
 
     exports = Exports(vtt, csv, out)
-    shots = cutting.cut(root, take, out, method=method, hold_seconds=hold, params=params)
+    shots = cutting.cut(root, take, out, method=method, hold_seconds=hold, sound=sound, params=params)
     show(shots, as_json)
     exports.write(shots, "camera")
 

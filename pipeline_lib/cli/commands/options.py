@@ -11,7 +11,7 @@ Root = Annotated[Path, Argument(help="An Ego-Exo4D download, or a folder of take
 Params = Annotated[Path | None, Option(help="A params.yaml whose values replace the defaults.")]
 Units = Annotated[str | None, Option(help="Of a rig's calibration: m, cm or mm. Guessed if not given.")]
 Up = Annotated[str | None, Option(help="A rig's up axis: x, y, z, -x, -y or -z. Guessed if not given.")]
-Rule = Annotated[str | None, Option(help="paper (the default), visibility, nearest, random or reversed.")]
+Rule = Annotated[str | None, Option(help="paper, visibility, pixels, combined, auto, nearest, random or reversed.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default a GPU, if there is one.")]
 PrismFolder = Annotated[Path, Option(metavar="DIR", help="PRISM's folder.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -13,13 +13,18 @@ from pipeline_lib.cli.commands.options import (
     Ego,
     End,
     Params,
-    PrismFolder,
     Start,
     Top,
     Vtt,
     With,
 )
 from pipeline_lib.runtime.errors import InputError
+
+_DENSE = Path("data/models/grounding/dense")
+
+ImageText = Annotated[
+    str | None, Option(help="A pretrained SigLIP or CLIP model, to use with no training. By default SigLIP 2, base.")
+]
 
 
 def embed(
@@ -64,7 +69,10 @@ def embed(
 def ground(
     video: Annotated[Path, Argument()],
     texts: Annotated[list[str], Argument(metavar="TEXT...", help="The steps to look for.")],
-    model: Annotated[Path, Option(metavar="DIR", help="A dense model's folder.")] = Path("data/models/grounding/dense"),
+    model: Annotated[
+        Path | None, Option(metavar="DIR", help="A dense model's folder. By default the workspace's, if it has one.")
+    ] = None,
+    backbone: ImageText = None,
     with_videos: With = None,
     ego: Ego = False,
     device: Device = None,
@@ -75,9 +83,14 @@ def ground(
     """Find when each step happens in a video. That may be several times, once or never."""
     from pipeline_lib.api import grounding
     from pipeline_lib.cli.printing import Exports, show
+    from pipeline_lib.training.model_folder import holds_model
 
     exports = Exports(vtt, csv, video)
-    spans = grounding.ground(video, texts, model, with_videos=with_videos or (), ego=ego, device=device)
+    if not (model or backbone) and holds_model(_DENSE):
+        model = _DENSE
+    spans = grounding.ground(
+        video, texts, model, backbone=backbone, with_videos=with_videos or (), ego=ego, device=device
+    )
     absent = [text for text in dict.fromkeys(texts) if text not in spans["text"]]
     show(spans, as_json, [[text, "not found", "", ""] for text in absent])
     exports.write(spans, "text")
@@ -108,8 +121,15 @@ def recognize(
 
 
 def search(
-    query: Annotated[str, Argument(help="A sentence, or a video file.")],
-    model: PrismFolder = PRISM,
+    query: Annotated[str | None, Argument(help="A sentence; without --in, it may be a video file.")] = None,
+    root: Annotated[
+        Path | None, Option("--in", metavar="ROOT", help="A folder of takes to look through, with no trained model.")
+    ] = None,
+    queries: Annotated[Path | None, Option(metavar="FILE", help="With --in: a text file of one query a line.")] = None,
+    per_take: Annotated[bool, Option("--per-take", help="With --in: keep only each take's best moment.")] = False,
+    backbone: ImageText = None,
+    params: Params = None,
+    model: Annotated[Path | None, Option(metavar="DIR", help="PRISM's folder; by default the workspace's.")] = None,
     index: Annotated[Path | None, Option(metavar="DIR", help="The data/prism that the model wrote.")] = None,
     start: Start = None,
     end: End = None,
@@ -119,11 +139,29 @@ def search(
     vtt: Vtt = None,
     csv: Csv = None,
 ) -> None:
-    """Find moments like a clip or a sentence, in any view. It looks through the takes of PRISM's workspace."""
+    """Find moments like a sentence or a clip, in any view: in a folder, or in the takes of PRISM's workspace."""
     from pipeline_lib.api import searching
     from pipeline_lib.cli.printing import Exports, show
+    from pipeline_lib.datasets.text_files import read_text
 
-    exports = Exports(vtt, csv)
-    moments = searching.search(query, model, index=index, start_seconds=start, end_seconds=end, top=top, device=device)
+    exports = Exports(vtt, csv, *filter(None, [queries]))
+    asked = [] if query is None else [query]
+    if queries:
+        asked += filter(None, map(str.strip, read_text(queries).split("\n")))
+    if not asked:
+        raise InputError(queries or "search", "there is no query", "Give a sentence, or a file of one a line.")
+    moments = searching.search(
+        asked if queries else asked[0],
+        model or (None if root else PRISM),
+        root=root,
+        per_take=per_take,
+        backbone=backbone,
+        params=params,
+        index=index,
+        start_seconds=start,
+        end_seconds=end,
+        top=top,
+        device=device,
+    )
     show(moments, as_json)
-    exports.write(moments, "take", "camera")
+    exports.write(moments, *moments.columns[:-3])

@@ -12,6 +12,8 @@ from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import counted
 from pipeline_lib.video.container import MAX_SECONDS
 
+EMPTY_OFFSET = "its offset in views.csv is empty, and counts as 0"
+
 _SPLITS = {
     "train": "train", "training": "train", "test": "test", "testing": "test",
     "val": "val", "valid": "val", "validation": "val", "dev": "val",
@@ -47,18 +49,22 @@ def read_offsets(root: Path, catalog: Catalog) -> None:
     for view in catalog.views:
         views[view.take][view.camera] = view
     seen: dict[tuple[str, str], float] = {}
-    for take, row in _rows(root, "views", ["take", "camera", "offset_seconds"], [], catalog):
+    for take, row in _rows(root, "views", ["take", "camera", "offset_seconds"], ["confidence", "basis"], catalog):
         camera = NameFinder(views[take]).find(row["camera"], f"{row.path}: line {row.line}")
         if camera is None:
             problem = f"line {row.line}: the take has no camera {row['camera']!r}, so its offset is not used"
             catalog.report(problem, "Correct the name.", take, path=row.path.name)
             continue
-        offset = row.seconds("offset_seconds") if row["offset_seconds"] else 0.0
+        if not row["offset_seconds"]:
+            catalog.report(EMPTY_OFFSET, "Fill it in, with 0 if the view starts with the take.", take, camera)
+            continue
+        offset = row.seconds("offset_seconds")
         if abs(offset) > MAX_SECONDS:
             raise row.fault(f"an offset of {offset:g} s is too large", "Give it relative to the take's start.")
         if seen.setdefault((take, camera), offset) != offset:
             raise row.fault(f"{take}/{camera} already has another offset", "Keep one line.")
         views[take][camera].offset_seconds = offset
+        catalog.stated_offsets.add((take, camera))
 
 
 def read_steps(root: Path, catalog: Catalog) -> None:

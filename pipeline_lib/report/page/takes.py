@@ -17,6 +17,12 @@ from pipeline_lib.storage.row_time import row_count
 MOST_TAKES, MOST_VIEWS, MOST_INSTANTS = 4, 6, 100
 
 _MOST_SPANS = 150  # in a lane
+_WHY_BY_PIXELS = {
+    "pixels": "it shows the most action",
+    "pixels_unblocked": "a view with more motion is blocked",
+    "pixels_shared": "a view with more motion shows something that the others do not",
+    "pixels_held": "nothing moves, and it is the best in the moments around",
+}
 
 
 def chosen_takes(catalog: Catalog) -> list[Take]:
@@ -72,6 +78,8 @@ def _reason(row: dict[str, Any] | None) -> str:
         return "not ranked at this second"
     if row["is_ego"]:
         return "the ego view always comes first"
+    if row["basis"] in _WHY_BY_PIXELS:
+        return f"by pixels; the best view won as {_WHY_BY_PIXELS[row['basis']]}"
     parts = [] if row["in_front"] is None else ["in front" if row["in_front"] else "behind"]
     parts += [] if row["alignment"] is None else [f"alignment {row['alignment']:.2f}"]
     return ", ".join([*parts, f"by {row['basis'].replace('_', ' ')}"])

@@ -1,0 +1,18 @@
+"""A mean with its interval, as the docs write it."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from pipeline_lib.evaluation.intervals import over_takes
+
+
+def share(values: Iterable, takes: Iterable) -> str:
+    """`takes` names each value's take. A take's values are resampled together."""
+    numbers = np.array(list(values), float)
+    if not len(numbers):
+        return "none"
+    found = over_takes(numbers, np.ones(len(numbers)), np.array(list(takes)), 2000)
+    return (f"{found.value:.2f}" + (f" [{found.low:.2f}, {found.high:.2f}]" if found.low is not None else "")).replace(
+        "0.", "."
+    )

@@ -1,0 +1,63 @@
+"""`crossview sync`: when each camera of each take started."""
+
+from dataclasses import astuple
+from pathlib import Path
+
+import polars as pl
+
+from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.datasets.folder.tables import EMPTY_OFFSET
+from pipeline_lib.datasets.indexing import SYNC_REMEDY, index_dataset
+from pipeline_lib.datasets.offsets import find_offsets
+from pipeline_lib.datasets.settings import DatasetSettings
+from pipeline_lib.report.plain_text import as_csv
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import counted, log, summarize_problems
+from pipeline_lib.storage.files import back_up, write_text
+from pipeline_lib.storage.store import scratch_store
+
+_COLUMNS = {
+    "take": pl.String,
+    "camera": pl.String,
+    "offset_seconds": pl.Float64,
+    "confidence": pl.Float64,
+    "basis": pl.String,
+}
+
+
+def sync(root: Path | str, out: Path | str | None = None, *, params: Path | str | None = None) -> pl.DataFrame:
+    """Finds every view's offset, and writes the table to `out`, which is valid as the data set's `views.csv`.
+
+    An offset that cannot be told is empty, and its `basis` says why. An earlier `out` is kept beside the new one.
+    """
+    root = Path(root)
+    path = None if out is None else Path(out)
+    if path and (path.suffix.lower() != ".csv" or path.is_dir()):
+        raise InputError(path, "the table is written as a CSV file", "End the name in .csv.")
+    if path and path.exists() and path.resolve().is_relative_to(root.resolve()) and path.stem.lower() != "views":
+        raise InputError(path, "it is a file of the data set, which is never overwritten", "Name views.csv.")
+    defaults = Defaults(Path(params) if params else None)
+    machine = defaults.machine()
+    with scratch_store() as store:
+        catalog = index_dataset(root, defaults.section("dataset", DatasetSettings, sync=False), machine, store)
+        summarize_problems(
+            [each for each in catalog.problems if each.remedy != SYNC_REMEDY and each.problem != EMPTY_OFFSET],
+            "`crossview check`",
+        )
+        if not catalog.views:
+            raise InputError(root, "it has no view that can be read", "Mend the problems listed.")
+        catalog.problems = []
+        found = find_offsets(root, catalog, catalog.views, machine, store)
+    for problem in catalog.problems:
+        log.warning("%s", problem)
+    table = pl.DataFrame(list(map(astuple, found)), _COLUMNS, orient="row")
+    if path:
+        text = as_csv(table.columns, table.rows())
+        if path.exists() and path.read_bytes() != text.encode():
+            log.info("The earlier %s is now %s.", path.name, back_up(path).name)
+        write_text(path, text)
+        given = counted(table["offset_seconds"].count(), "offset")
+        log.info(
+            "Wrote %s for %s to %s. It applies as %s.", given, counted(len(table), "view"), path, root / "views.csv"
+        )
+    return table

@@ -1,0 +1,54 @@
+"""A video's sound, on the clock of its frames."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import av
+import numpy as np
+from av.stream import Discard
+
+from pipeline_lib.video.container import open_video
+
+_FRAMES_AT_ONCE = 256
+_CHUNK_SECONDS = 5
+
+
+def has_sound(path: Path) -> bool:
+    with open_video(path) as (container, _):
+        return any(stream.codec_context for stream in container.streams.audio)
+
+
+def sound_chunks(path: Path, rate: int, layout: str, offset_seconds: float = 0) -> Iterator[np.ndarray]:
+    """Yields float32 (channels, samples), from `offset_seconds` before the first frame on. A silent film yields none.
+
+    Silence stands where the track starts late or has a gap. `layout` is `mono` or `stereo`.
+    """
+    with open_video(path) as (container, video):
+        audio = next((stream for stream in container.streams.audio if stream.codec_context), None)
+        if audio is None:
+            return
+        video.discard = Discard.all
+        start = float((video.start_time or 0) * (video.time_base or 0)) - offset_seconds
+        graph = av.filter.Graph()
+        graph.threads = 1
+        graph.link_nodes(
+            graph.add_abuffer(template=audio),
+            graph.add("asetpts", f"PTS-({start:f})/TB"),
+            graph.add("aresample", f"{rate}:async=1:first_pts=0:min_hard_comp=0.02"),
+            graph.add("aformat", f"sample_fmts=fltp:channel_layouts={layout}"),
+            graph.add("asetnsamples", f"n={_CHUNK_SECONDS * rate}:p=0"),
+            graph.add("abuffersink"),
+        ).configure()
+
+        def ready() -> Iterator[np.ndarray]:
+            with suppress(av.BlockingIOError, av.EOFError):
+                while True:
+                    yield graph.pull().to_ndarray()
+
+        for number, frame in enumerate(container.decode(audio), 1):
+            graph.push(frame)
+            if number % _FRAMES_AT_ONCE == 0:
+                yield from ready()
+        graph.push(None)
+        yield from ready()

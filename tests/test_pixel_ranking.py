@@ -1,0 +1,53 @@
+"""Ranking views by their videos alone. The view that should lose is always listed first."""
+
+import numpy as np
+import pytest
+
+from pipeline_lib.video.writing import write_video
+from tests.builders.reading import column, orders, read
+from tests.builders.scenes import RATE, film, wandering
+
+PATH = wandering(0, 40)
+
+
+def ranked(root, method="pixels", **films):
+    for camera, frames in films.items():
+        write_video(root / f"t/{camera}.mp4", frames, RATE)
+    found = read(root, ranking={"method": method})
+    bases = np.array(column(found, "t", "basis"))[np.array(column(found, "t", "rank")) == 0]
+    return np.array([order[0] for order in orders(found, "t")]), bases
+
+
+@pytest.mark.parametrize(("method", "best", "basis"), [("paper", "a", "listed_order"), ("auto", "b", "pixels")])
+def test_without_poses_auto_finds_the_view_in_which_the_action_is_large(tmp_path, method, best, basis):
+    chosen, bases = ranked(tmp_path, method, a=film(PATH, 1, side=8), b=film(PATH, 2, side=20))
+    assert (chosen == best).all() and (bases == basis).mean() > 0.9
+
+
+def test_a_blocked_view_loses_for_as_long_as_it_is_blocked_whatever_moves_in_it(tmp_path):
+    near = film(PATH, 1, side=20)
+    near[10 * RATE : 20 * RATE, :, 14:82] = 150
+    near[10 * RATE : 20 * RATE, 20:50, 30:60] = film(wandering(5, 10), 3, side=40)[:, 20:50, 30:60]
+    chosen, _ = ranked(tmp_path, a=near, b=film(PATH, 2, side=12))
+    assert (chosen[11:19] == "b").all() and (np.r_[chosen[:9], chosen[21:]] == "a").mean() > 0.9
+
+
+def test_a_screen_does_not_win(tmp_path):
+    far = film(PATH, 1, side=8)
+    far[:, :32, :32] = np.random.default_rng(0).integers(256, size=(len(far), 8, 8, 3)).repeat(4, 1).repeat(4, 2)
+    chosen, bases = ranked(tmp_path, a=far, b=film(PATH, 2, side=20))
+    assert (chosen == "b").mean() > 0.9 and (bases == "pixels_shared").mean() > 0.5
+
+
+def test_a_shaking_camera_does_not_win(tmp_path):
+    chosen, _ = ranked(tmp_path, a=film(PATH, 1, side=8, shake=2), b=film(PATH, 2, side=20))
+    assert (chosen == "b").mean() > 0.9
+
+
+def test_a_passer_by_does_not_win(tmp_path):
+    far = film(PATH, 1, side=8)
+    coat = np.random.default_rng(0).integers(256, size=(18, 6, 3)).repeat(4, 0).repeat(4, 1)
+    for step in range(3 * RATE):
+        far[20 * RATE + step, :, 3 * step : 3 * step + 24] = coat
+    chosen, _ = ranked(tmp_path, a=far, b=film(PATH, 2, side=20))
+    assert (chosen[19:24] == "b").all()
