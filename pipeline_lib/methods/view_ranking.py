@@ -30,6 +30,7 @@ _NEAREST_METRES = 0.3
 
 _SHARING_SECONDS, _TREND_SECONDS = 35, 10
 _CLEARLY_MORE = 1.5
+_CLEAR = 0.7
 _STILL = 2e-5  # of the picture
 
 
@@ -169,14 +170,23 @@ def pixel_cues(changes: np.ndarray, recording: np.ndarray, is_exo: np.ndarray, r
     """
     difference, moving, edges = np.moveaxis(changes * recording[..., None, None], 2, 0)
     action = moving * _beyond_shaking(difference, edges)
+    still = 1.01 - (action / 0.05).clip(max=1)
+    textured = ((2 * edges).clip(max=1) * still).sum(axis=2) / still.sum(axis=2)
     action[1:] = np.minimum(action[1:], action[:-1])  # a cut, or a light that is switched on, lasts one frame
     shared = (action * _shared_cells(difference, action, recording, rate)).mean(axis=2)
     action_of, shared_of, texture, present = (
-        each.reshape(-1, rate, len(is_exo)).mean(axis=1)
-        for each in (action.mean(axis=2), shared, (2 * edges).clip(max=1).mean(axis=2), recording)
+        each.reshape(-1, rate, len(is_exo)).mean(axis=1) for each in (action.mean(axis=2), shared, textured, recording)
     )
     shared_of = _without_lone_surges(shared_of, present > 0)
     unblocked = _unblocked(texture / present.clip(min=1e-9), is_exo)
+    # More motion than usual in a view that is blocked is the motion of what blocks it.
+    usual = np.array(
+        [
+            np.median(own[clear]) if clear.any() else np.inf
+            for own, clear in zip(shared_of.T, unblocked.T > _CLEAR, strict=True)
+        ]
+    )
+    shared_of = np.where(unblocked > _CLEAR, shared_of, np.minimum(shared_of, usual))
     return PixelCues(action_of, (shared_of + _STILL) / (action_of + _STILL), unblocked)
 
 
@@ -243,8 +253,8 @@ def _without_lone_surges(action: np.ndarray, recording: np.ndarray) -> np.ndarra
 
 
 def _unblocked(texture: np.ndarray, is_exo: np.ndarray) -> np.ndarray:
-    """From the (seconds, views) share of each picture that has any texture. What stands before a lens is plain, so a
-    blocked view has less than it usually has, or much less than the best of the others.
+    """From the (seconds, views) share of each picture's still part that has any texture. What stands before a lens is
+    plain, so a blocked view has less than it usually has, or much less than the best of the others.
     """
     usual = np.array([np.quantile(own[own > 0], 0.9) if own.any() else 1 for own in texture.T])
     best = texture[:, is_exo].max(axis=1, keepdims=True)
