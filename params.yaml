@@ -19,7 +19,14 @@ machine:
   link_outputs: false # true hard-links features from the store; never write to those files
 
 dataset:
-  root: null # an Ego-Exo4D download or a folder of takes; null is the simulated demo
+  root: null # an Ego-Exo4D download, a LeRobot data set or a folder of takes; null is the simulated demo
+  pattern: null # where a folder's videos are, in quotes: "{split}/{take}/{camera}.mp4"; null recognizes the usual ones
+  steps: # the labels of a folder or of a LeRobot data set
+    file: null # a table, an editor's file, or a folder of them, relative to root; null looks in the usual places
+    columns: {take: take, start: start, end: end, label: label} # what a table of your own calls each
+    unit: auto # of its times: seconds, milliseconds, minutes or frames; auto is seconds, unless that cannot be right
+    frames_per_second: null # for times in frames, also Label Studio's; null is the video's own rate
+    tiers: [] # of ELAN, or BORIS's subjects; empty is the one called steps, or else all
   only: # empty lists select everything
     activities: [] # in Ego-Exo4D, a task ("Making Tea") or a domain ("Cooking")
     splits: []

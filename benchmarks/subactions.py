@@ -1,6 +1,7 @@
 """MoF of each method of finding sub-actions on seven data sets, and on five draws of four videos from each.
 
-python -m benchmarks.subactions [SAMPLES] [--real DIR] [--demo WORKSPACE] [--variants] [--methods A,B]
+python -m benchmarks.subactions [SAMPLES] [--real DIR] [--demo WORKSPACE] [--variants]
+                                [--methods A,B] [--no-draws]
 
 It reads the features that `benchmarks.real` left in DIR, and the demo's. Methods are fitted and scored on the same
 videos, as their papers do, and matched per activity. All but `all cameras` see one exo view at a time.
@@ -119,6 +120,7 @@ def main() -> None:
     parser.add_argument("--demo", type=Path, default=Path())
     parser.add_argument("--variants", action="store_true", help="compare crossfit's variants, not the methods")
     parser.add_argument("--methods", default=",".join(METHODS))
+    parser.add_argument("--no-draws", action="store_true", help="leave out the draws of four videos")
     given = parser.parse_args()
     if given.samples is None:
         parser.error("name the folder that holds the data sets, or set CROSSVIEW_SAMPLES")
@@ -128,7 +130,7 @@ def main() -> None:
     print(f"| MoF | {' | '.join(methods)} |\n{'|---' * (1 + len(methods))}|")
     sets, table, counts = [], [], []
     for name, activities in data_sets(given.samples, given.real, given.demo):
-        for title, own in [(name, activities), (f"{name}, four videos", draws(activities))]:
+        for title, own in [(name, activities), (f"{name}, four videos", [] if given.no_draws else draws(activities))]:
             if own:
                 found = [
                     mof(method, settings, own, counts_background=name == "salads")

@@ -5,7 +5,7 @@ from typing import Any
 from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.storage import schemas
 from pipeline_lib.storage.tables import read_table
-from pipeline_lib.tasks.subactions.settings import METHODS, StepCount
+from pipeline_lib.tasks.subactions.settings import METHODS, MOST_STEPS, StepCount
 from pipeline_lib.training.outcomes import NotTrainable, mean_curves
 from pipeline_lib.training.transfer import require_same_inputs
 from stages.context import INDEX, Stage, run_stage
@@ -31,10 +31,12 @@ def train(stage: Stage, job: TrainingJob) -> TrainedModel:
     weighing = (read_table(TRAINING_RANKING, schemas.RANKINGS), settings.view_decay) if fuses else ()
     model = SubactionModel(stage.variant, settings, {"features": inputs.recipe})
     takes = catalog.takes
-    curves = [
-        model.fit(activity, count_steps(activity, wanted), seed, job.device)[1]
-        for activity in activities_of(inputs.shards, [t for t in takes if t.split == "train"], catalog, *weighing)
-    ]
+    curves = []
+    for activity in activities_of(inputs.shards, [t for t in takes if t.split == "train"], catalog, *weighing):
+        if wanted == "labels" and activity.labelled_steps > MOST_STEPS:
+            remedy = "Give each take its activity in takes.csv, or set subactions.steps to a number."
+            raise NotTrainable(f"the labels of {activity.name} name more than {MOST_STEPS} steps", remedy)
+        curves.append(model.fit(activity, count_steps(activity, wanted), seed, job.device)[1])
     if not curves:
         raise NotTrainable("there is no training take", "Give a take the split train, or use `crossview segment`.")
     return TrainedModel(inputs.bundling(model.save), mean_curves(curves))

@@ -95,7 +95,7 @@ def test_motion_gives_a_table_that_is_valid_as_views_csv(silent):
     after = read(silent)
     assert [view.offset_seconds for view in after.catalog.views] == [0, found["offset_seconds"][1], 0]
     assert [problem.camera for problem in after.problems if "empty" in problem.problem] == ["wall"]
-    assert pipeline_lib.sync(silent, silent / "views.csv").equals(found) and not list(silent.glob("*.bak"))
+    assert pipeline_lib.sync(silent, silent / "views.csv", force=True).equals(found) and not list(silent.glob("*.bak"))
 
 
 def test_a_stated_offset_sets_the_clock_and_the_pipeline_fills_in_the_rest(silent):
@@ -103,7 +103,7 @@ def test_a_stated_offset_sets_the_clock_and_the_pipeline_fills_in_the_rest(silen
     found = read(silent, dataset={"sync": True})
     assert [view.offset_seconds for view in found.catalog.views] == [pytest.approx(7.5, abs=0.13), 10, 0]
     assert "wall" in complaints(found) and "cannot be told" in complaints(found)
-    pipeline_lib.sync(silent, silent / "views.csv")
+    pipeline_lib.sync(silent, silent / "views.csv", force=True)
     assert [path.read_text()[-7:] for path in silent.glob("*.bak")] == ["t,b,10\n"]
 
 
@@ -113,10 +113,18 @@ def test_views_of_different_events_get_no_offset(tmp_path):
     assert pipeline_lib.sync(tmp_path)["offset_seconds"].null_count() == 3
 
 
-def test_sync_overwrites_no_other_file_of_the_data_set(silent):
-    (silent / "steps.csv").write_text("take,start,end,label\n")
-    with pytest.raises(InputError, match="never overwritten"):
-        pipeline_lib.sync(silent, silent / "steps.csv")
+def test_sound_runs_on_through_a_cameras_chapters(tmp_path):
+    beep = np.zeros((2, SOUND_RATE), np.float32)
+    beep[:, 24000:28800] = 0.5 * np.sin(np.arange(4800) / 8)
+    for name in "ab":
+        write_video(tmp_path / f"{name}.mp4", [STILL] * (3 * RATE), RATE, [beep])
+    for path, offset, expected in [
+        ("a.mp4#then=b.mp4", 1, [1.5, 4.5]),
+        ("a.mp4#then=b.mp4", -3.25, [0.25]),
+        ("a.mp4#t=0.25,2", 0, [0.25]),
+    ]:
+        loud = np.flatnonzero(np.abs(np.hstack(list(sound_chunks(tmp_path / path, 8000, "mono", offset)))[0]) > 0.2)
+        assert loud[np.diff(loud, prepend=-999) > 800] / 8000 == pytest.approx(expected, abs=0.01)
 
 
 def test_cut_keeps_one_cameras_sound_at_its_offset_through_every_shot(tmp_path):

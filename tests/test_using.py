@@ -20,6 +20,7 @@ from pipeline_lib import InputError
 from pipeline_lib.cli.benchmarks import run_benchmark
 from pipeline_lib.cli.exporting import export_model
 from pipeline_lib.report import plain_text
+from pipeline_lib.tasks.alignment.familiarity import Familiarity
 from tests.builders.videos import number_of, write_numbered
 from tests.builders.workspace import REPOSITORY, environment
 
@@ -34,6 +35,16 @@ def workspace(demo, tmp_path_factory):
 @pytest.fixture(scope="module")
 def video(workspace):
     return workspace.folder / "data/simulation/recordings/takes/val_00_tea/frame_aligned_videos/cam01.mp4"
+
+
+def say_yes(model):
+    """Makes a dense model find every text, as one of an earlier release, with no checksum and no familiarity."""
+    weights = load_file(model / "weights.safetensors")
+    save_file(weights | {"network.alone.exit.bias": np.array([30], np.float32)}, model / "weights.safetensors")
+    description = json.loads((model / "model.json").read_text())
+    del description["weights_sha256"]
+    (model / "model.json").write_text(json.dumps(description))
+    shutil.rmtree(model / "align/familiarity")
 
 
 @pytest.mark.parametrize(
@@ -65,8 +76,7 @@ def test_an_exported_model_needs_nothing_else(workspace, video, tmp_path, tiny):
     for name in ("resnet", "bert"):
         moved = shutil.copytree(tiny(name), tmp_path / "a" / name)
         described.write_text(described.read_text().replace(str(tiny(name)), str(moved)))
-    weights = load_file(model / "weights.safetensors")
-    save_file(weights | {"network.alone.exit.bias": np.array([3], np.float32)}, model / "weights.safetensors")
+    say_yes(model)
     expected = pipeline_lib.ground(video, "Drink", model)
     workspace.run("crossview", "export", model, "--out", out)
     shutil.rmtree(tmp_path / "a")
@@ -110,10 +120,7 @@ def test_the_pipelines_model_segments_a_video_as_the_evaluation_did(workspace, v
 def test_ground_prints_and_exports(workspace, video, tmp_path):
     texts, (vtt, sheet) = ["Drink from the mug", "=Juggle <b>"], (tmp_path / "a.vtt", tmp_path / "a.csv")
     model = shutil.copytree(workspace.folder / "data/models/grounding/dense", tmp_path / "model")
-    weights = load_file(model / "weights.safetensors")
-    save_file(
-        weights | {"network.alone.exit.bias": np.array([30], np.float32)}, model / "weights.safetensors"
-    )  # always yes
+    say_yes(model)
     done = workspace.run("crossview", "ground", video, *texts, "--model", model, "--json", "--vtt", vtt, "--csv", sheet)
     assert [(span["text"], span["start_seconds"]) for span in json.loads(done.stdout)] == [(text, 0) for text in texts]
     assert vtt.read_text().startswith("WEBVTT\n\n00:00:00.000 --> 00:0") and "=Juggle &lt;b&gt;" in vtt.read_text()
@@ -121,6 +128,16 @@ def test_ground_prints_and_exports(workspace, video, tmp_path):
         texts[0],
         "'=Juggle <b>",
     ]
+
+
+def test_a_trained_model_says_what_it_has_never_seen(workspace, video, tmp_path, caplog):
+    model = shutil.copytree(workspace.folder / "data/models/grounding/dense", tmp_path / "model")
+    known = Familiarity.load(model / "align")
+    say_yes(model)
+    known.save(model / "align")
+    step = pipeline_lib.load_table("steps", workspace.folder).filter(take="train_00_tea")["label"][0]
+    assert pipeline_lib.ground(video, [step, "7"], model)["text"].to_list() == [step]
+    assert "'7' is unlike every step" in caplog.text and "unlike the video" not in caplog.text
 
 
 def test_exports_by_hand():

@@ -117,8 +117,7 @@ def test_skipping_gives_exactly_the_pixels_of_a_full_decode(tmp_path, seed):
 
 def test_frames_that_are_not_needed_are_not_decoded(tmp_path):
     path = write_numbered(tmp_path / "a.mp4", 300)
-    with container.open_video(path) as (opened, stream):
-        assert sum(1 for _ in decoding.shown_frames(path, opened, stream, lambda start, end: False, [])) < 170
+    assert sum(1 for _ in decoding.shown_frames(path, lambda start, end: False, [])) < 170
 
 
 @pytest.mark.parametrize("rate", [30, NTSC, 4, 1])

@@ -11,6 +11,7 @@ import polars as pl
 
 from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.api.inspection import inspect
+from pipeline_lib.api.replacing import FORCE
 from pipeline_lib.datasets.catalog import View
 from pipeline_lib.datasets.names import NameFinder
 from pipeline_lib.datasets.settings import PoseSettings
@@ -25,7 +26,7 @@ from pipeline_lib.video.sampling import sample_with_pyav
 from pipeline_lib.video.sound import has_sound, sound_chunks
 from pipeline_lib.video.writing import SOUND_RATE, write_video
 
-_COLUMNS = {"camera": pl.String, "start_seconds": pl.Float64, "end_seconds": pl.Float64}
+COLUMNS = {"camera": pl.String, "start_seconds": pl.Float64, "end_seconds": pl.Float64}
 _FASTEST_RATE = 30
 
 
@@ -38,6 +39,7 @@ def cut(
     hold_seconds: float = 2,
     sound: str | None = None,
     params: Path | str | None = None,
+    force: bool = False,
 ) -> pl.DataFrame:
     """Writes an H.264 video of the best exo view at each moment, and returns its shots.
 
@@ -49,6 +51,8 @@ def cut(
     defaults = Defaults(Path(params) if params else None)
     if out.suffix.lower() != ".mp4":
         raise InputError(out, "the video is written as MP4", "End the name in .mp4.")
+    if out.is_dir():
+        raise InputError(out, "it is a folder", "Name a file.")
     method = method or (None if "method" in (defaults.given.get("ranking") or {}) else "auto")
     ranking = defaults.section("ranking", RankingSettings, method=method)
     found = inspect(root, defaults, defaults.section("poses", PoseSettings), ranking, take)
@@ -57,8 +61,8 @@ def cut(
     if not (views and found.rankings):
         nearest = " or ".join(difflib.get_close_matches(take, found.all_takes, cutoff=0))
         raise InputError(root, f"it has no videos of a take called {take!r}", f"Did you mean {nearest}?")
-    if out.exists() and out.resolve().is_relative_to(root.resolve()):
-        raise InputError(out, "it is a file of the data set, which is never overwritten", "Choose another name.")
+    if out.exists() and out.resolve().is_relative_to(root.resolve()) and not force:
+        raise InputError(out, "it is a file of the data set, which is never overwritten unasked", FORCE)
     summarize_problems(found.problems, "`crossview check`")
     rankings = pl.DataFrame(found.rankings)
     if set(rankings["basis"]) <= {"listed_order", "fixed_order"} and sum(not view.is_ego for view in views) > 1:
@@ -72,7 +76,7 @@ def cut(
     runs = runs_of(chosen)
     ends = [*runs.spans[:-1, 1].tolist(), round(seconds, 3)]
     shots = zip((views[view].camera for view in runs.labels), runs.spans[:, 0].tolist(), ends, strict=True)
-    return pl.DataFrame(list(shots), _COLUMNS, orient="row")
+    return pl.DataFrame(list(shots), COLUMNS, orient="row")
 
 
 def _heard_view(root: Path, views: list[View], chosen: np.ndarray, camera: str | None) -> View | None:

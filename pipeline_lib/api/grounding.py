@@ -23,7 +23,7 @@ from pipeline_lib.tasks.alignment.model import Projection
 from pipeline_lib.tasks.grounding.fusion import fuse
 from pipeline_lib.tasks.grounding.model import Grounder
 
-_COLUMNS = {"text": pl.String, "start_seconds": pl.Float64, "end_seconds": pl.Float64, "confidence": pl.Float64}
+COLUMNS = {"text": pl.String, "start_seconds": pl.Float64, "end_seconds": pl.Float64, "confidence": pl.Float64}
 _TRY = f"`--backbone {IMAGE_TEXT_MODEL}` needs no training."
 
 _Span = tuple[str, float, float, float]
@@ -60,7 +60,7 @@ def ground(
         found = _with_model(paths, texts, Path(model), machine, defaults.lasting_store(), ego=ego)
     seconds = max(view.seconds for view in views)
     spans = [(text, round(start, 3), round(min(end, seconds), 3), round(sure, 3)) for text, start, end, sure in found]
-    return pl.DataFrame(spans, _COLUMNS, orient="row").sort("start_seconds", maintain_order=True)
+    return pl.DataFrame(spans, COLUMNS, orient="row").sort("start_seconds", maintain_order=True)
 
 
 def _with_model(

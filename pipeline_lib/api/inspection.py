@@ -43,7 +43,11 @@ def inspect(
     machine = defaults.machine()
     with scratch_store() as store:
         catalog = index_dataset(
-            root, defaults.section("dataset", DatasetSettings, sync=None if decode else False), machine, store
+            root,
+            defaults.section("dataset", DatasetSettings, sync=None if decode else False),
+            machine,
+            store,
+            quick=True,
         )
         names = [take.take for take in catalog.takes]
         if poses is None:

@@ -9,6 +9,8 @@ from pathlib import Path
 import polars as pl
 
 from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.api.replacing import refuse_replacing
+from pipeline_lib.api.step_exports import choose_formats, export_steps
 from pipeline_lib.api.videos import VideoReader
 from pipeline_lib.datasets.catalog import Catalog
 from pipeline_lib.datasets.indexing import index_dataset
@@ -21,7 +23,7 @@ from pipeline_lib.features.extract import collect_features, open_cache
 from pipeline_lib.features.settings import FeatureSettings
 from pipeline_lib.methods.labelling import Supervised
 from pipeline_lib.report.page.labels import describe_scores, render_labels
-from pipeline_lib.report.step_tables import keeping_edits, write_step_tables
+from pipeline_lib.report.step_tables import STEP_COLUMNS, keeping_edits, write_step_tables
 from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import counted, log, summarize_problems
@@ -51,13 +53,17 @@ def label(
     *,
     cameras: Sequence[str] | str | None = None,
     model: Path | str | None = None,
+    steps: Path | str | None = None,
+    formats: Sequence[str] | str | None = None,
     params: Path | str | None = None,
     seed: int = 0,
     device: str | None = None,
+    force: bool = False,
 ) -> pl.DataFrame:
     """Writes `steps.csv` for the takes without steps to `out`, with the model and a page, and returns those steps.
 
-    It learns from every take that has steps, whatever its split. With `model`, nothing is learned.
+    It learns from every take that has steps, whatever its split. With `model`, nothing is learned. `steps` names the
+    labels, if they are not in the data set. `formats` are further ones to write, by default those that were read.
     """
     root = Path(root)
     out = Path(out)
@@ -69,7 +75,12 @@ def label(
     folder = None if model is None else Path(model, "model") if holds_model(Path(model, "model")) else Path(model)
     given = folder and Labeller.load(folder)
     store = Store(out / ".store")
-    catalog = _catalog(root, defaults, cameras, machine, store)
+    refuse_replacing(out / "steps.csv", STEP_COLUMNS, force=force, store=store)
+    dataset = defaults.section("dataset", DatasetSettings)
+    if steps is not None:
+        dataset = replace(dataset, steps=replace(dataset.steps, file=str(Path(steps).absolute())))
+    catalog = _catalog(root, dataset, cameras, machine, store)
+    formats = choose_formats(formats, out, catalog, force=force)
     labelled = {step.take for step in catalog.steps}
     if not (given or labelled):
         summarize_problems(catalog.problems, "`crossview check`")
@@ -86,11 +97,11 @@ def label(
         shards = Path(scratch)
         catalog.problems += collect_features(cache, views, shards, replace(machine, link_outputs=True)).problems
         recipe = json.loads((shards / RECIPE_NAME).read_bytes())
-        takes, steps = load_takes(shards, catalog, {view.take for view in views})
+        takes, names = load_takes(shards, catalog, {view.take for view in views})
         _name_unreadable({view.take for view in views} - {take.name for take in takes if take.views}, catalog)
         if folder and given and takes:
             require_same_inputs(folder, given.recipes, {"features": recipe})
-        run = LabellingRun(takes=takes, steps=steps, recipe=recipe, settings=settings, seed=seed, device=machine.device)
+        run = LabellingRun(takes=takes, steps=names, recipe=recipe, settings=settings, seed=seed, device=machine.device)
         try:
             labeller = given or run.train("supervised")
         except NotTrainable as error:
@@ -107,6 +118,7 @@ def label(
     spans = [span for each in found for span in each.spans]
     with keeping_edits(out / "steps.csv", store, "Only the data set's steps.csv is learned from."):
         catalog.problems += write_step_tables(out, spans, root, catalog.views, machine)
+    export_steps(formats, out, spans, root, catalog, store)
     _report(out, labeller, None if given else kept, found, notes, catalog, defaults)
     return pl.DataFrame(spans, _COLUMNS)
 
@@ -125,10 +137,9 @@ def _distilled_if_it_helps(run: LabellingRun, supervised: Labeller) -> tuple[Lab
 
 
 def _catalog(
-    root: Path, defaults: Defaults, cameras: Sequence[str] | str | None, machine: MachineSettings, store: Store
+    root: Path, dataset: DatasetSettings, cameras: Sequence[str] | str | None, machine: MachineSettings, store: Store
 ) -> Catalog:
     """Lists the data set with only the chosen cameras, and names the takes that are left without any."""
-    dataset = defaults.section("dataset", DatasetSettings)
     catalog = index_dataset(root, replace(dataset, split=replace(dataset.split, labelled_takes=None)), machine, store)
     lost = {problem.take for problem in catalog.problems if problem.take and problem.camera}
     if cameras is not None:

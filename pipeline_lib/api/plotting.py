@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from pipeline_lib.api.tables import load_table
+from pipeline_lib.datasets.names import NameFinder
 from pipeline_lib.report.drawing import Drawing
 from pipeline_lib.runtime.errors import InputError
 
@@ -16,6 +17,7 @@ def plot_rankings(
 ) -> Drawing:
     """A matplotlib figure of each camera's rank at each second, by the ranking of training or of `evaluation`."""
     table = load_table("rankings/evaluation" if evaluation else "rankings/training", workspace, rev)
+    take = NameFinder(table["take"].unique()).find(take, "take") or take
     if (rows := table.filter(take=take)).is_empty():
         nearest = difflib.get_close_matches(take, table["take"].unique().to_list(), cutoff=0)
         raise InputError(take, "the ranking has no such take", f"Did you mean {' or '.join(nearest)}?")

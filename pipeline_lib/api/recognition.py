@@ -15,6 +15,8 @@ from pipeline_lib.storage.store import scratch_store
 from pipeline_lib.tasks.recognition.model import PixelEncoder, Recognizer
 from pipeline_lib.video import sample_frames
 
+COLUMNS = ("label", "probability", "start_seconds", "end_seconds")
+
 
 def recognize(
     video: Path | str,
@@ -51,7 +53,9 @@ def recognize(
         shares = recognizer(np.stack(clips)).mean(dim=0).softmax(dim=0).double().cpu().numpy().round(4)
     found = pl.DataFrame({"label": recognizer.classes, "probability": shares})
     span = {"start_seconds": pl.lit(float(start)), "end_seconds": pl.lit(round(float(end), 3))}
-    return found.sort("probability", descending=True, maintain_order=True).head(top).with_columns(**span)
+    return (
+        found.sort("probability", descending=True, maintain_order=True).head(top).with_columns(**span).select(COLUMNS)
+    )
 
 
 def _frames_at(path: Path, seconds: np.ndarray, side: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from pipeline_lib.api.zero_shot import search_folder
 from pipeline_lib.datasets.names import VIDEO_SUFFIXES
 from pipeline_lib.runtime.errors import InputError
 
-_COLUMNS = {"take": pl.String, "camera": pl.String} | dict.fromkeys(
+COLUMNS = {"take": pl.String, "camera": pl.String} | dict.fromkeys(
     ["start_seconds", "end_seconds", "similarity"], pl.Float64
 )
 
@@ -44,7 +44,7 @@ def search(
 
         asked = Path(query) if _is_video(str(query)) else query
         found = search_with_prism(asked, Path(model), index, start_seconds, end_seconds, top, device)
-        return pl.DataFrame(found, _COLUMNS, orient="row")
+        return pl.DataFrame(found, COLUMNS, orient="row")
     queries = list(dict.fromkeys([str(query)] if isinstance(query, Path | str) else query))
     if any(each is not None for each in (model, index, start_seconds, end_seconds)) or any(map(_is_video, queries)):
         cause = "a folder is searched by text alone, with no trained model"
@@ -53,7 +53,7 @@ def search(
         raise InputError("query", "there is nothing to look for in an empty one", "Say what happens in a few words.")
     defaults = Defaults(Path(params) if params else None)
     found = search_folder(Path(root), queries, top, backbone, defaults, device, per_take=per_take)
-    return pl.DataFrame(found, {"query": pl.String} | _COLUMNS, orient="row")
+    return pl.DataFrame(found, {"query": pl.String} | COLUMNS, orient="row")
 
 
 def _is_video(query: str) -> bool:

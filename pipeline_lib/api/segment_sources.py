@@ -15,6 +15,7 @@ from pipeline_lib.datasets.names import VIDEO_SUFFIXES, visible_files
 from pipeline_lib.methods.segmentation import Recording, Track
 from pipeline_lib.runtime.errors import InputError, Problem
 from pipeline_lib.runtime.settings import load_yaml
+from pipeline_lib.storage.media_paths import media_of
 from pipeline_lib.storage.schemas import RANKINGS, SHARDS
 from pipeline_lib.storage.shards import INDEX_NAME, RECIPE_NAME, extent, shard_name, write_shard
 from pipeline_lib.storage.store import Store
@@ -93,7 +94,7 @@ class Source:
         if (params := data.parent / "params.yaml").is_file():
             stated = load_yaml(params).get("dataset", {}).get("root") or "data/simulation/recordings"
             root = data.parent / Path(stated).expanduser()
-            self.videos = root, [view for view in catalog.views if (root / view.path).is_file()]
+            self.videos = root, [view for view in catalog.views if media_of(root / view.path).files[0].is_file()]
         recipe = json.loads((shards / RECIPE_NAME).read_bytes())
         self.recipes = {} if "prism" in recipe else {"features": recipe}
         rankings = read_table(ranking, RANKINGS) if ranking.exists() else None
@@ -112,7 +113,9 @@ class Source:
 
     def _of_videos(self, videos: list[Path]) -> Iterator[Activity]:
         """Reads each video as a take, which `steps.csv` and `takes.csv` call by its name without the suffix."""
-        from pipeline_lib.datasets.folder.tables import read_steps, read_take_details
+        from pipeline_lib.datasets.annotations.steps import read_steps
+        from pipeline_lib.datasets.folder.tables import read_take_details
+        from pipeline_lib.datasets.settings import DatasetSettings
 
         stems = [path.stem for path in videos]
         catalog = Catalog(layout="videos", problems=self.problems)
@@ -122,7 +125,7 @@ class Source:
             catalog.views.append(View(take=name, camera="video", is_ego=False, path=path.name))
         if self.root.is_dir():
             read_take_details(self.root, catalog)
-            read_steps(self.root, catalog)
+            read_steps(self.root, catalog, self.defaults.section("dataset", DatasetSettings).steps)
         return self._extracted(catalog, videos[0].parent, None)
 
     def _extracted(self, catalog: Catalog, root: Path, rankings: Any) -> Iterator[Activity]:

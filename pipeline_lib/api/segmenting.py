@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.api.replacing import refuse_replacing
 from pipeline_lib.api.segment_sources import Source
 from pipeline_lib.datasets.benchmarks.frame_features import Orientation
 from pipeline_lib.datasets.catalog import Catalog
@@ -35,6 +36,7 @@ from pipeline_lib.tasks.subactions.results import FRAMES, SEGMENTS, USAGE, Segme
 from pipeline_lib.tasks.subactions.settings import METHODS, SubactionSettings
 from pipeline_lib.training.transfer import require_same_inputs
 
+_STEP_COLUMNS = ("take", "start", "end", "label")
 _CONTROLS = ("equal_split", "cte")
 _CHOICES = ("crossfit", "crossfit_single", "ude", "asot", *_CONTROLS)
 
@@ -57,6 +59,7 @@ def segment(
     device: str | None = None,
     pauses: bool = False,
     names: Path | str | None = None,
+    force: bool = False,
 ) -> pl.DataFrame:
     """Writes segments, timelines, a model and, where there are labels, scores to `out`. Returns the segments.
 
@@ -74,6 +77,8 @@ def segment(
         raise InputError("model", "it has its own method and number of steps", "Give one or the other.")
     if pauses and (model is not None or method not in (None, "all", "crossfit", "crossfit_single")):
         raise InputError("pauses", "only crossfit finds them, and only while it is fitted", "Leave that option out.")
+    if out.resolve() != Path(root).resolve():
+        refuse_replacing(out / "steps.csv", _STEP_COLUMNS, force=force, store=Store(out / ".store"))
     table = Path(names) if names else out / "names.csv"
     given = read_names(table) if names or table.exists() else None
     trained = None if model is None else SubactionModel.load(Path(model))
@@ -159,7 +164,7 @@ def _write_named_steps(
         log.warning("No steps.csv is written, as it would become the data set's own labels. Choose another --out.")
     else:
         with keeping_edits(out / "steps.csv", source.store, "Names belong in names.csv."):
-            write_csv(out / "steps.csv", ("take", "start", "end", "label"), spans)
+            write_csv(out / "steps.csv", _STEP_COLUMNS, spans)
     said = [
         f"{name}: " * (len(model.segmenters) > 1) + how_sure(each)
         for name, each in model.segmenters.items()

@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from pipeline_lib.api.defaults import Defaults
+from pipeline_lib.api.replacing import refuse_replacing
 from pipeline_lib.datasets.folder.tables import EMPTY_OFFSET
 from pipeline_lib.datasets.indexing import SYNC_REMEDY, index_dataset
 from pipeline_lib.datasets.offsets import find_offsets
@@ -25,17 +26,20 @@ _COLUMNS = {
 }
 
 
-def sync(root: Path | str, out: Path | str | None = None, *, params: Path | str | None = None) -> pl.DataFrame:
+def sync(
+    root: Path | str, out: Path | str | None = None, *, params: Path | str | None = None, force: bool = False
+) -> pl.DataFrame:
     """Finds every view's offset, and writes the table to `out`, which is valid as the data set's `views.csv`.
 
-    An offset that cannot be told is empty, and its `basis` says why. An earlier `out` is kept beside the new one.
+    An offset that cannot be told is empty, and its `basis` says why. A data set's own table is replaced only with
+    `force`. An earlier `out` is kept beside the new one.
     """
     root = Path(root)
     path = None if out is None else Path(out)
     if path and (path.suffix.lower() != ".csv" or path.is_dir()):
         raise InputError(path, "the table is written as a CSV file", "End the name in .csv.")
-    if path and path.exists() and path.resolve().is_relative_to(root.resolve()) and path.stem.lower() != "views":
-        raise InputError(path, "it is a file of the data set, which is never overwritten", "Name views.csv.")
+    if path:
+        refuse_replacing(path, list(_COLUMNS), force=force)
     defaults = Defaults(Path(params) if params else None)
     machine = defaults.machine()
     with scratch_store() as store:

@@ -15,7 +15,6 @@ from pipeline_lib.features.settings import IMPLIED, FeatureSettings, PatchSettin
 from pipeline_lib.features.tokens import TokenSource
 from pipeline_lib.methods.prism import STREAMS
 from pipeline_lib.runtime.devices import choose_device
-from pipeline_lib.runtime.digests import quick_digest
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import same_model
 from pipeline_lib.runtime.machine import MachineSettings
@@ -25,21 +24,21 @@ from pipeline_lib.runtime.workers import Failed, run_in_workers
 from pipeline_lib.storage.shards import open_shard
 from pipeline_lib.storage.store import Store
 from pipeline_lib.tasks.prism.model import Prism
-from pipeline_lib.video.probe import length_of
+from pipeline_lib.video.probe import Probed, probe_job
 
 
 def views_of_files(paths: Sequence[Path], machine: MachineSettings) -> dict[Path, View | InputError]:
     """Makes a view of each video file. Headers are read in workers, where a file that hangs costs only itself."""
     found: dict[int, View | InputError] = {}
     for index, item in run_in_workers(
-        length_of, paths, workers=machine.worker_count, stall_seconds=machine.stall_seconds
+        probe_job, paths, workers=machine.worker_count, stall_seconds=machine.stall_seconds
     ):
         path = paths[index]
         if isinstance(item, Failed):
             found[index] = InputError(path, item.cause, item.remedy)
-        elif isinstance(item, float):
+        elif isinstance(item, Probed):
             found[index] = View(
-                take=path.stem, camera="", is_ego=False, path=str(path), seconds=item, digest=quick_digest(path)
+                take=path.stem, camera="", is_ego=False, path=str(path), seconds=item.seconds, digest=item.digest
             )
     return {path: found[index] for index, path in enumerate(paths)}
 

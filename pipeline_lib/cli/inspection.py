@@ -13,7 +13,7 @@ from pipeline_lib.runtime.progress import counted, sized, summarize_problems
 from pipeline_lib.storage.schemas import RANKINGS
 from pipeline_lib.storage.tables import write_table
 
-_EXAMPLES_SHOWN = 20
+_EXAMPLES_SHOWN, _NAMES_SHOWN = 20, 8
 _BYTES_PER_SECOND = 1000 * 2 * 3  # a thousand float16 values, in the store, data/ and DVC's cache
 
 
@@ -51,7 +51,9 @@ def as_text(found: Inspection) -> str:
     egos = sum(view.is_ego for view in catalog.views)
     bases = f"; ranks by basis: {_bases(found.rankings)}" if found.rankings else ""
     facts = {
-        "Layout": catalog.layout,
+        "Layout": "; ".join([catalog.layout, *catalog.understood]),
+        "Tables": _some(list(catalog.tables_read)),
+        "Cameras": _some(list(dict.fromkeys(view.camera + " (ego)" * view.is_ego for view in catalog.views))),
         "Takes": f"{takes} ({splits or 'none'}), {sum(take.seconds for take in catalog.takes) / 3600:.2f} hours",
         "Views": f"{len(catalog.views)} ({egos} ego), {seconds / 3600:.2f} video hours",
         "Labels": f"{counted(len(catalog.steps), 'step')} in {labelled} of {takes} takes; "
@@ -70,6 +72,11 @@ def as_text(found: Inspection) -> str:
             lines.append(f"  and {len(problems) - _EXAMPLES_SHOWN} more; --json lists them all")
         lines.append(f"  -> {remedy}")
     return "\n".join(lines)
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return (", ".join(names[:_NAMES_SHOWN]) or "none") + f", and {more} more" * (more > 0)
 
 
 def _bases(rankings: pa.Table) -> str:

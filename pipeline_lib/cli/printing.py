@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from pipeline_lib.api.replacing import refuse_replacing
 from pipeline_lib.datasets.names import VIDEO_SUFFIXES
 from pipeline_lib.report import plain_text
 from pipeline_lib.report.summary import score_lines
@@ -49,7 +50,7 @@ def show_segmentation(segments: pl.DataFrame, out: Path, as_json: bool) -> None:
 class Exports:
     """The files that `--vtt` and `--csv` ask for. It is made before the work, so that a wrong name costs no waiting."""
 
-    def __init__(self, vtt: Path | None, csv: Path | None, *in_use: Path) -> None:
+    def __init__(self, vtt: Path | None, csv: Path | None, columns: Sequence[str], *in_use: Path, force: bool) -> None:
         self._vtt = vtt
         self._csv = csv
         taken = [path.resolve() for path in in_use]
@@ -57,6 +58,7 @@ class Exports:
             if path.resolve() in taken or path.is_dir() or path.suffix.lower() in VIDEO_SUFFIXES:
                 raise InputError(path, "the export would overwrite something else", "Name a .vtt or a .csv file.")
             taken.append(path.resolve())
+            refuse_replacing(path, columns if path is csv else None, force=force)
 
     def write(self, spans: pl.DataFrame, *text_columns: str, cues: int | None = None) -> None:
         if self._csv:

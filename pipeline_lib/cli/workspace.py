@@ -27,6 +27,9 @@ _FILES = {
 def make_workspace(folder: Path, data: Path | None, preset: str) -> None:
     """Writes a workspace with this preset, for the demo or for a data set, and commits it."""
     changes = load_preset(preset)
+    for path in filter(None, [folder, data]):
+        if "${" in str(path.resolve()):
+            raise InputError(path, "DVC would read the ${ in its path as a variable", "Rename that folder.")
     if data is not None:
         if not data.is_dir():
             raise InputError(data, "there is no such folder", "Name the folder that holds the takes.")

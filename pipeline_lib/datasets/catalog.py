@@ -62,6 +62,16 @@ class Step:
     description: str | None = None
 
 
+@dataclass(frozen=True)
+class TypedTimes:
+    """The steps of one table, whose unit of time is yet to be checked against the videos."""
+
+    path: str
+    unit: str
+    seconds_per_unit: float
+    steps: list[Step]
+
+
 @dataclass(frozen=True, kw_only=True)
 class StepClass:
     class_id: int
@@ -106,6 +116,14 @@ class Catalog:
     unreadable_views: int = 0
     stated_offsets: set[tuple[str, str]] = field(default_factory=set)
     """The take and the camera of each view whose offset the data set gives."""
+
+    understood: list[str] = field(default_factory=list)
+    """How the layout was understood, in a few phrases."""
+
+    tables_read: dict[str, str] = field(default_factory=dict)
+    """The kind of each table or annotation file that was read, by its path."""
+
+    typed_times: list["TypedTimes"] = field(default_factory=list)
 
     def report(
         self, problem: str, remedy: str, take: str | None = None, camera: str | None = None, path: str | None = None

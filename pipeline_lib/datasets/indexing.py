@@ -3,7 +3,9 @@
 from collections import defaultdict
 from pathlib import Path
 
-from pipeline_lib.datasets.catalog import Catalog, PoseFile, Step
+from pipeline_lib.datasets.annotations.steps import number_classes
+from pipeline_lib.datasets.annotations.units import drop_steps_in_a_wrong_unit
+from pipeline_lib.datasets.catalog import Catalog, PoseFile, Step, View
 from pipeline_lib.datasets.folder.tables import EMPTY_OFFSET
 from pipeline_lib.datasets.layouts import LAYOUTS
 from pipeline_lib.datasets.measuring import measure_files
@@ -23,11 +25,11 @@ SYNC_REMEDY = (
 
 
 def index_dataset(
-    root: Path, settings: DatasetSettings, machine: MachineSettings, store: Store, seed: int = 0
+    root: Path, settings: DatasetSettings, machine: MachineSettings, store: Store, seed: int = 0, *, quick: bool = False
 ) -> Catalog:
     """Lists and checks a data set from its metadata and headers.
 
-    The result depends on neither its place nor the clock.
+    The result depends on neither its place nor the clock. `quick` takes no large file's whole digest.
     """
     if not root.is_dir():
         raise InputError(root, "there is no such folder", "Name the folder that holds the takes.")
@@ -36,20 +38,37 @@ def index_dataset(
     select_takes(catalog, settings.only)
     if settings.ranking_table:
         catalog.pose_files.append(PoseFile(take=None, kind="ranking_table", path=settings.ranking_table))
-    measure_files(root, catalog, machine, store)
+    measure_files(root, catalog, machine, store, quick=quick)
+    _report_copies(catalog)
     if settings.sync:
         from pipeline_lib.datasets.offsets import fill_offsets
 
         catalog.problems = [each for each in catalog.problems if each.problem != EMPTY_OFFSET]
         fill_offsets(root, catalog, machine, store)
     _settle_lengths(catalog, suggest_sync=not settings.sync and catalog.layout == "folder")
+    named = {step.label for step in catalog.steps}
+    drop_steps_in_a_wrong_unit(root, catalog)
     _settle_steps(catalog)
+    lost = named - {step.label for step in catalog.steps}
+    if lost and all(each.source == "labels" for each in catalog.classes):
+        number_classes(catalog, {each.label for each in catalog.classes} - lost)
     if settings.split.labelled_takes:
         keep_labels(catalog, settings.split.labelled_takes, seed)
     hold_out(catalog, settings.split.held_out_share, settings.split.cross_validate_below)
     catalog.takes.sort(key=lambda take: take.take)
     catalog.views.sort(key=lambda view: (view.take, not view.is_ego))  # stable: exo views stay as listed
     return catalog
+
+
+def _report_copies(catalog: Catalog) -> None:
+    """Lists each recording that is in two splits, where it would flatter the scores."""
+    splits = {take.take: take.split for take in catalog.takes}
+    first: dict[str, View] = {}
+    for view in catalog.views:
+        other = first.setdefault(view.digest, view)
+        if splits[other.take] != splits[view.take]:
+            problem = f"it is in {splits[view.take]}, and is the same recording as {other.path} in {splits[other.take]}"
+            catalog.report(problem, "Remove one, or scores will be too good.", view.take, view.camera, view.path)
 
 
 def _settle_lengths(catalog: Catalog, *, suggest_sync: bool) -> None:

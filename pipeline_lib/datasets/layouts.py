@@ -1,5 +1,5 @@
 """The data layouts that crossview reads. A data set has the first that matches, and any folder matches the last."""
 
-from pipeline_lib.datasets import egoexo4d, folder
+from pipeline_lib.datasets import egoexo4d, folder, lerobot
 
-LAYOUTS = (egoexo4d.LAYOUT, folder.LAYOUT)
+LAYOUTS = (egoexo4d.LAYOUT, lerobot.LAYOUT, folder.LAYOUT)

@@ -13,16 +13,24 @@ from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import progress
 from pipeline_lib.runtime.workers import Done, Failed, run_in_workers
 from pipeline_lib.storage.files import atomic_path
+from pipeline_lib.storage.media_paths import media_of
 from pipeline_lib.storage.store import Store, code_version, key_of
 
-_WHOLE_FILE_BYTES = 32 << 20  # for poses and features, where an edit of one number keeps the size
-_CODE = ("pipeline_lib.video.probe", "pipeline_lib.video.container", "pipeline_lib.runtime.digests", __name__)
+_WHOLE_FILE_BYTES = 32 << 20  # for poses, where an edit of one number keeps the size
+_CODE = (
+    *(f"pipeline_lib.video.{name}" for name in ("probe", "container", "timeline")),
+    "pipeline_lib.runtime.digests",
+    __name__,
+)
 
 
-def measure_files(root: Path, catalog: Catalog, machine: MachineSettings, store: Store) -> None:
-    """Fills in digests and lengths. A view that cannot be read is taken out, and becomes a problem."""
+def measure_files(root: Path, catalog: Catalog, machine: MachineSettings, store: Store, *, quick: bool = False) -> None:
+    """Fills in digests and lengths. A view that cannot be read is taken out, and becomes a problem.
+
+    A file of features is digested whole, so that any edit is noticed. `quick` is for callers that keep no features.
+    """
     wanted = {file.path: False for file in catalog.pose_files} | {view.path: True for view in catalog.views}
-    facts = _facts(root, wanted, machine, store)
+    facts = _facts(root, wanted, machine, store, quick)
     for file in catalog.pose_files:
         fact = facts[file.path]
         file.digest = "unreadable" if isinstance(fact, Failed) else fact["digest"]
@@ -34,6 +42,8 @@ def measure_files(root: Path, catalog: Catalog, machine: MachineSettings, store:
             catalog.unreadable_views += 1
             continue
         view.digest = fact["digest"]
+        for note in fact.get("notes", ()):
+            catalog.report(note, "If that is not right, convert it with ffmpeg.", view.take, view.camera, view.path)
         view.seconds = fact["seconds"] if "seconds" in fact else _feature_seconds(view, fact["rows"], catalog)
         readable.append(view)
     catalog.views = readable
@@ -55,8 +65,8 @@ def _feature_seconds(view: View, rows: int, catalog: Catalog) -> float:
     return covered
 
 
-def _facts(root: Path, wanted: dict[str, bool], machine: MachineSettings, store: Store) -> dict[str, Any]:
-    memory = store.path("headers", key_of(str(root.resolve()), code_version(*_CODE)), ".json")
+def _facts(root: Path, wanted: dict[str, bool], machine: MachineSettings, store: Store, quick: bool) -> dict[str, Any]:
+    memory = store.path("headers", key_of(str(root.resolve()), code_version(*_CODE), quick), ".json")
     try:
         known = json.loads(memory.read_bytes())
     except (OSError, ValueError):
@@ -66,7 +76,7 @@ def _facts(root: Path, wanted: dict[str, bool], machine: MachineSettings, store:
     names = [name for name in wanted if name not in facts]
     if not names:
         return facts
-    jobs = [(root / name, wanted[name]) for name in names]
+    jobs = [(root / name, wanted[name], quick) for name in names]
     events = run_in_workers(_measure, jobs, workers=machine.worker_count, stall_seconds=machine.stall_seconds)
     try:
         with progress("Reading headers", len(jobs)) as advance:
@@ -86,22 +96,24 @@ def _facts(root: Path, wanted: dict[str, bool], machine: MachineSettings, store:
 def _stamp(path: Path) -> list[int] | None:
     """The size and the times by which a change to a file is noticed."""
     try:
-        status = path.stat()
+        found = [file.stat() for file in media_of(path).files]
     except OSError:
         return None
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return [number for each in found for number in (each.st_size, each.st_mtime_ns, each.st_ctime_ns)]
 
 
-def _measure(job: tuple[Path, bool]) -> Iterator[dict[str, Any]]:
+def _measure(job: tuple[Path, bool, bool]) -> Iterator[dict[str, Any]]:
     """A worker's job: a file's digest, and its length if it is a view."""
-    from pipeline_lib.video.probe import estimate_seconds
+    from pipeline_lib.video.probe import probe
 
-    path, is_view = job
-    if not path.is_file():
-        raise InputError(path, "it is a broken link, or not an ordinary file", "Replace it with the file itself.")
+    path, is_view, quick = job
+    for file in media_of(path).files:
+        if not file.is_file():
+            raise InputError(file, "it is a broken link, or not an ordinary file", "Replace it with the file itself.")
     if not is_view:
         yield {"digest": quick_digest(path, whole_up_to_bytes=_WHOLE_FILE_BYTES)}
     elif path.suffix.lower() in FEATURE_SUFFIXES:
-        yield {"rows": len(load_matrix(path)), "digest": quick_digest(path, whole_up_to_bytes=_WHOLE_FILE_BYTES)}
+        rows = len(load_matrix(path))
+        yield {"rows": rows, "digest": quick_digest(path, whole_up_to_bytes=0 if quick else path.stat().st_size)}
     else:
-        yield {"seconds": estimate_seconds(path), "digest": quick_digest(path)}
+        yield vars(probe(path))

@@ -60,8 +60,27 @@ class SplitSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class StepColumns:
+    take: str = bounded(min_length=1)
+    start: str = bounded(min_length=1)
+    end: str = bounded(min_length=1)
+    label: str = bounded(min_length=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepSettings:
+    file: str | None
+    columns: StepColumns
+    unit: Literal["auto", "seconds", "milliseconds", "minutes", "frames"]
+    frames_per_second: float | None = bounded(gt=0, le=10_000)
+    tiers: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class DatasetSettings:
     root: str | None
+    pattern: str | None
+    steps: StepSettings
     only: SelectionSettings
     split: SplitSettings
     features: ReadyMadeSettings

@@ -6,12 +6,15 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline_lib.datasets.text_files import read_text
+from pipeline_lib.datasets.text_files import SAVE_AS_UTF8, read_text
+from pipeline_lib.datasets.workbooks import read_sheets
 from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import log
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
@@ -81,23 +84,50 @@ class Row:
 class TypedTable:
     rows: list[Row]
     ignored_columns: list[str]
+    titles: list[list[str]]
+    """The cells of the lines above the header."""
 
 
-def read_typed_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> TypedTable:
+class NoHeaderError(InputError):
+    """No line of the file names the required columns."""
+
+
+def read_typed_table(
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    written_as: Mapping[str, str] | None = None,
+    notes: list[tuple[str, str]] | None = None,
+) -> TypedTable:
     """Finds the header, below any titles, by its column names. Cells stay text, so `007` stays `007`.
 
     Tables may be pasted one below the other, with or without their headers. Where `confidence` is among the optional
-    columns, a line may end in one although its header does not.
+    columns, a line may end in one although its header does not. `written_as` gives the file's own names for columns.
+    What is in doubt goes to `notes` with its remedy, or else to the log.
     """
-    text = read_text(path)
-    header_line, separator, header = _find_header(path, text, required)
+    theirs = {column_name(written): name for name, written in (written_as or {}).items()}
+
+    def name_of(cell: str) -> str:
+        name = column_name(cell)
+        return theirs.get(name, f"other {name}" if name in theirs.values() else name)
+
+    text, doubts = _text_of(path, required, name_of)
+    header_line, separator, header = _find_header(path, text, required, name_of)
+    if notes is None:
+        for doubt in doubts:
+            log.warning("%s: %s. %s", path, *doubt)
+    else:
+        notes += doubts
     columns = list[str]()
     width = 0
     known = [*required, *optional]
     records = []
     ignored = dict[str, None]()
     for line, cells in itertools.chain([(header_line, header)], _records(path, text, separator, header_line)):
-        names = [_column_name(cell) for cell in cells]
+        names = list(map(name_of, cells))
+        if line != header_line and _is_comment(cells, columns, required):
+            continue
         if set(required) <= set(names) and (line == header_line or len(required) > 1 or names == columns):
             columns = names
             width = max(place for place, name in enumerate(names) if name) + 1
@@ -111,16 +141,44 @@ def read_typed_table(path: Path, required: Sequence[str], optional: Sequence[str
                 raise InputError(path, f"line {line} has more cells than the header has columns", remedy)
             records.append((line, {name: cell for name, cell in zip(columns, cells, strict=False) if name in known}))
     marks = _decimal_marks([cell for _, cells in records for cell in cells.values()], separator)
-    return TypedTable([Row(path, line, cells, marks) for line, cells in records], list(ignored))
+    titles = [line.split(separator) for line in text.split("\n", header_line)[: header_line - 1]]
+    return TypedTable([Row(path, line, cells, marks) for line, cells in records], list(ignored), titles)
 
 
-def _column_name(cell: str) -> str:
+def header_of(path: Path) -> list[str]:
+    """The known names of the columns on a text table's first line."""
+    line = read_text(path, []).partition("\n")[0][:10_000]
+    cells = max((next(csv.reader([line], delimiter=mark), []) for mark in _SEPARATORS), key=len)
+    return list(map(column_name, cells))
+
+
+def _text_of(path: Path, required: Sequence[str], name_of: Callable[[str], str]) -> tuple[str, list[tuple[str, str]]]:
+    """The table as text, and what is in doubt about it. Of a workbook, it is the first sheet with the columns."""
+    if path.suffix.lower() != ".xlsx":
+        notes: list[str] = []
+        return read_text(path, notes), [(note, SAVE_AS_UTF8) for note in notes]
+    sheets = read_sheets(path)
+    for name, text in sheets.items():
+        with suppress(NoHeaderError):
+            _find_header(path, text, required, name_of)
+            doubt = f"only its sheet {name!r} is read", "Move any other lines that you want read there."
+            return text, [doubt] * (len(sheets) > 1)
+    return next(iter(sheets.values()), ""), []
+
+
+def _is_comment(cells: list[str], columns: list[str], required: Sequence[str]) -> bool:
+    """A line that starts with `# ` is one, unless it can be the whole line of a take with such a name."""
+    could_be_a_take = columns[0] == "take" and sum(map(bool, cells)) >= max(2, len(required))
+    return bool(cells) and cells[0].startswith("# ") and not could_be_a_take
+
+
+def column_name(cell: str) -> str:
     """The known name of a header's cell, whatever its case and punctuation."""
     name = "_".join(re.findall(r"[^\W_]+", cell.casefold()))
     return _ALIASES.get(name, name)
 
 
-def _tidy(cell: str) -> str:
+def tidy(cell: str) -> str:
     """A cell's text, without the spaces and marks that spreadsheets add."""
     cell = " ".join(unicodedata.normalize("NFC", cell).replace("\N{ZERO WIDTH SPACE}", "").split())
     # How spreadsheets protect leading zeros, and text that starts like a formula.
@@ -128,7 +186,9 @@ def _tidy(cell: str) -> str:
     return (kept_as_text[1] or kept_as_text[2] or "") if kept_as_text else cell
 
 
-def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
+def _find_header(
+    path: Path, text: str, required: Sequence[str], name_of: Callable[[str], str]
+) -> tuple[int, str, list[str]]:
     """The number, the separator and the cells of the first line that names the required columns."""
     nearest = ""
     fewest = len(required)
@@ -138,30 +198,45 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, s
             for mark in _SEPARATORS
         }
         separator = max(splits, key=lambda mark: len(splits[mark]))
-        missing = [name for name in required if name not in map(_column_name, splits[separator])]
+        missing = [name for name in required if name not in map(name_of, splits[separator])]
         if not missing:
-            return line, separator, [_tidy(cell) for cell in splits[separator]]
+            return line, separator, [tidy(cell) for cell in splits[separator]]
         if len(missing) < fewest:
             nearest = f"; line {line} comes nearest, but lacks {', '.join(missing)}"
             fewest = len(missing)
     names = ", ".join(required)
-    raise InputError(path, f"no line names the columns {names}{nearest}", f"Start it with a header that has {names}.")
+    raise NoHeaderError(
+        path, f"no line names the columns {names}{nearest}", f"Start it with a header that has {names}."
+    )
 
 
 def _records(path: Path, text: str, separator: str, header_line: int) -> Iterator[tuple[int, list[str]]]:
     """Yields the number and the cells of each line below the header."""
-    body = "".join(text.split("\n", header_line)[header_line:])
-    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True)
+    body = list(io.StringIO("".join(text.split("\n", header_line)[header_line:])))
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
     line = header_line + 1
     try:
         for cells in reader:
-            if any(cell.partition("\n")[2].count(separator) > 1 for cell in cells):
+            own = body[line - header_line - 1 : reader.line_num]
+            if len(own) > 1 and _swallows_lines(own, cells, separator):
                 raise csv.Error("a quote that is never closed swallows the lines below")
-            if not (cells and cells[0].startswith("# ")):
-                yield line, [_tidy(cell) for cell in cells]
+            yield line, [tidy(cell) for cell in cells]
             line = header_line + reader.line_num + 1
     except csv.Error as error:
         raise InputError(path, f"line {line}: {error}", "Check the quotes on that line.") from error
+
+
+def _swallows_lines(lines: list[str], cells: list[str], separator: str) -> bool:
+    """Whether a record of several lines has a stray quote, or holds a line with a start and an end of its own."""
+    try:
+        list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return True
+    inner = (line.split(separator) for cell in cells for line in cell.split("\n")[1:])
+    return any(
+        len(parts) > 3 and sum(bool(_PLAIN.fullmatch(part) or _CLOCK.fullmatch(part)) for part in parts) > 1
+        for parts in inner
+    )
 
 
 def _decimal_marks(cells: list[str], separator: str) -> frozenset[str]:

@@ -216,5 +216,6 @@ def resample(path: Path, view: View, settings: FeatureSettings) -> ShardWriter:
         block = places[start : start + _ROWS_AT_ONCE]
         weight = (block % 1)[..., None]
         before, after = matrix[np.floor(block).astype(int)], matrix[np.ceil(block).astype(int)]
-        shard.append(((1 - weight) * before + weight * after).mean(axis=1))
+        with np.errstate(invalid="ignore", over="ignore"):  # values that are not finite are reported as a problem
+            shard.append(((1 - weight) * before + weight * after).mean(axis=1))
     return shard

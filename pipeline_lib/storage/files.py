@@ -1,6 +1,7 @@
 """Atomic writes, and names that are safe to use in a path."""
 
 import contextlib
+import errno
 import itertools
 import json
 import re
@@ -16,6 +17,8 @@ LEFT_OUT = "left_out.txt"
 @contextlib.contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yields a temporary name beside `path`, which replaces `path` if the block ends well."""
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "it is a folder, where a file is to be written", str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:

@@ -4,6 +4,7 @@ Raise one by hand when a change alters the values that its part gives; `tests/te
 Only the items that rest on that part are made again. No other edit to the code costs users anything.
 """
 
+from pipeline_lib.storage.media_paths import container_suffix
 from pipeline_lib.storage.store import key_of
 
 VERSIONS = {
@@ -47,4 +48,4 @@ def version_of(kind: str, *parts: str) -> str | int:
 
 def decoder_part(decoder: str, video_path: str) -> str:
     """Names a decoder together with a video's container, such as `pyav/.avi`."""
-    return f"{decoder}/.{video_path.rpartition('.')[2].lower()}"
+    return f"{decoder}/{container_suffix(video_path)}"

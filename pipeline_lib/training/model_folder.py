@@ -23,6 +23,7 @@ T = TypeVar("T")
 Model = TypeVar("Model", bound="torch.nn.Module")
 
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+_CHECKSUM = "weights_sha256"  # models of earlier releases have none
 
 
 def save_model(folder: Path, model: "torch.nn.Module", task: str, description: dict[str, Any]) -> None:
@@ -36,7 +37,10 @@ def save_arrays(folder: Path, arrays: dict[str, np.ndarray], task: str, descript
 
     with atomic_path(folder / _WEIGHTS) as partial:
         partial.write_bytes(save({key: np.array(array, order="C") for key, array in arrays.items()}))
-    write_json(folder / _DESCRIPTION, {"format_version": VERSION, "task": task, **description})
+    write_json(
+        folder / _DESCRIPTION,
+        {"format_version": VERSION, "task": task, **description, _CHECKSUM: file_digest(folder / _WEIGHTS)},
+    )
 
 
 def model_digest(folder: Path) -> str:
@@ -68,6 +72,9 @@ def load_arrays(
 
     description = read_description(folder, task)
     remedy = "Copy the model's whole folder again."
+    checksum = description.pop(_CHECKSUM, None)
+    if checksum and (folder / _WEIGHTS).is_file() and file_digest(folder / _WEIGHTS) != checksum:
+        raise InputError(folder / _WEIGHTS, f"it is damaged: its checksum is not the one in {_DESCRIPTION}", remedy)
     try:
         model = build(description)
     except (AttributeError, KeyError, ModuleNotFoundError, TypeError, ValueError) as error:

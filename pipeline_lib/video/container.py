@@ -1,5 +1,6 @@
 """Opening a video file: the stream that a player would show, within stated limits."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.storage.media_paths import media_of
 
 MAX_SIDE_PIXELS = 16_384
 MAX_FRAME_PIXELS = 8_192 * 8_192
@@ -28,8 +30,10 @@ _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.sta
 def open_video(path: Path, gpu: int | None = None) -> Iterator[tuple[InputContainer, VideoStream]]:
     """Any fault of FFmpeg's inside the block becomes an `InputError` that names the file.
 
-    With `gpu`, that card's own decoder does the work, unless it cannot handle the stream.
+    With `gpu`, that card's own decoder does the work, unless it cannot handle the stream. Of several files in a row,
+    the first is opened.
     """
+    path = media_of(path).files[0]
     if not path.is_file():
         raise InputError(path, "there is no such file", "Check the path.")
     size = path.stat().st_size
@@ -58,12 +62,14 @@ def refuse_too_long(path: Path, seconds: float) -> None:
 
 
 def _shown_stream(path: Path, container: InputContainer) -> VideoStream:
-    """The video stream that a player would show, if it is within the limits."""
+    """The video stream that a player would show, if it is within the limits. Colour goes before depth or infrared."""
     moving = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     if not moving:
         raise InputError(path, "it holds no video stream", "Remove it, or replace it with a video.")
     best = container.streams.best("video")
     stream = next((stream for stream in moving if best and stream.index == best.index), moving[0])
+    if colour := [each for each in moving if each.codec_context and not _is_grey(each)] * _is_grey(stream):
+        stream = max(colour, key=lambda each: each.codec_context.width * each.codec_context.height)
     if stream.codec_context is None:
         raise InputError(path, "FFmpeg has no decoder for it", "Re-encode it as H.264.")
     width, height = stream.codec_context.width, stream.codec_context.height
@@ -71,6 +77,30 @@ def _shown_stream(path: Path, container: InputContainer) -> VideoStream:
         limit = f"{MAX_SIDE_PIXELS:,} pixels a side and {MAX_FRAME_PIXELS:,} a frame"
         raise InputError(path, f"at {width}x{height} it is past the limit of {limit}", "Scale it down.")
     return stream
+
+
+def _is_grey(stream: VideoStream) -> bool:
+    return bool(stream.codec_context) and (stream.codec_context.pix_fmt or "").startswith("gray")
+
+
+def cropped_margins(container: InputContainer, stream: VideoStream) -> tuple[int, ...] | None:
+    """The pixels that the container crops off at the left, right, top and bottom, as a clean aperture does.
+
+    PyAV gives them only in FFmpeg's description of the file.
+    """
+    level = av.logging.get_level()
+    av.logging.set_level(av.logging.INFO)
+    try:
+        described = container.dumps_format()  # type: ignore[attr-defined]
+    finally:
+        av.logging.set_level(level)
+    own = re.search(rf"Stream #\d+:{stream.index}\b(.*?)(?=Stream #|\Z)", described, re.DOTALL)
+    found = own and re.search(r"^ +Frame cropping: (\d+)/(\d+)/(\d+)/(\d+)$", own[1], re.MULTILINE | re.IGNORECASE)
+    if not found:
+        return None
+    left, right, top, bottom = margins = tuple(map(int, found.groups()))
+    fits = left + right < stream.codec_context.width and top + bottom < stream.codec_context.height
+    return margins if any(margins) and fits else None
 
 
 def _refuse_cut_short(path: Path, stream: VideoStream, size: int) -> None:

@@ -6,9 +6,12 @@ from pathlib import Path
 import numpy as np
 from av.video.frame import VideoFrame
 
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.storage.media_paths import Media, media_of
 from pipeline_lib.storage.row_time import row_count
 from pipeline_lib.video.container import open_video
 from pipeline_lib.video.picture import Converter, Framing
+from pipeline_lib.video.probe import probe
 
 _ROUNDING = 1 + 2e-7  # decord keeps its timestamps in float32
 
@@ -19,7 +22,9 @@ def sample_with_decord(
     """Yields the frames that `sample_with_pyav` would, decoded by decord."""
     import decord
 
-    with open_video(path) as (_, stream):  # for its limits and its check for truncation
+    if media_of(path) != Media([path]) or probe(path).is_mended:
+        raise InputError(path, "decord would misread it, as it is no ordinary file", "Set features.decoder to pyav.")
+    with open_video(path) as (_, stream):
         pixel_aspect = float(stream.sample_aspect_ratio or 1)
     reader = decord.VideoReader(str(path.absolute()), num_threads=1)
     spans = reader.get_frame_timestamp(np.arange(len(reader))).astype(np.float64)

@@ -13,7 +13,6 @@ from av.video.frame import VideoFrame
 
 from pipeline_lib.storage.store import Store, key_of
 from pipeline_lib.storage.versions import decoder_part, version_of
-from pipeline_lib.video.container import open_video
 from pipeline_lib.video.decoding import shown_frames
 from pipeline_lib.video.picture import Converter, Framing
 
@@ -90,13 +89,12 @@ def collect_frames(job: tuple[Path, Sequence[FrameRequest]]) -> Iterator[None]:
     """A worker's job: one pass over a video for the requested frames alone. What it yields is a sign of life."""
     path, requests = job
     collector = FrameCollector(requests)
-    with open_video(path) as (container, stream):
-        for number, shown in enumerate(shown_frames(path, container, stream, collector.wants, [])):
-            collector.offer(*shown)
-            if collector.is_done:
-                return
-            if number % 16 == 0:
-                yield None
+    for number, (frame, until, is_last, _) in enumerate(shown_frames(path, collector.wants, [])):
+        collector.offer(frame, until, is_last)
+        if collector.is_done:
+            return
+        if number % 16 == 0:
+            yield None
 
 
 def read_frames(path: Path) -> list[bytes]:

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from pipeline_lib.storage.row_time import instants_before, row_count
-from pipeline_lib.video.container import open_video
 from pipeline_lib.video.decoding import shown_frames
 from pipeline_lib.video.frame_cache import FrameCollector, FrameRequest
 from pipeline_lib.video.picture import Converter, Framing
@@ -19,9 +18,9 @@ def sample_frames(
 ) -> Generator[np.ndarray, None, None]:
     """Yields the upright frame on screen at each instant `s + (k + 0.5) / frames_per_second`.
 
-    Time starts at the first displayed frame. A video of `d` seconds has `max(1, ceil(d - 0.5))` rows `s`,
-    and an instant past its end takes the last frame. Frames are uint8 RGB, (height, width, 3);
-    `size=(width, height)` resizes them.
+    Time starts with the picture, or with the sound if that is clearly earlier. A video of `d` seconds has
+    `max(1, ceil(d - 0.5))` rows `s`, and an instant past its end takes the last frame. Frames are uint8 RGB,
+    (height, width, 3); `size=(width, height)` resizes them.
     """
     if frames_per_second < 1 or frames_per_second != int(frames_per_second):
         raise ValueError(f"frames_per_second must be a whole number from 1 up, not {frames_per_second}")
@@ -49,20 +48,19 @@ def sample_with_pyav(
     def holds_an_instant(start: Fraction, end: Fraction) -> bool:
         return instants_before(end, per_second) > instants_before(start, per_second) or collector.wants(start, end)
 
-    with open_video(path, gpu) as (container, stream):
-        convert = None
-        # The first instants of a row come before we know that the video lasts long enough to have the row.
-        waiting: deque[np.ndarray] = deque()
-        taken = given = 0
-        for frame, until, is_last in shown_frames(path, container, stream, holds_an_instant, notes):
-            collector.offer(frame, until, is_last)
-            convert = convert or Converter(frame, float(stream.sample_aspect_ratio or 1), framing)
-            certain = row_count(until, rows_per_second) * per_second // rows_per_second
-            due = certain if is_last else instants_before(until, per_second)
-            if due > taken:
-                waiting.extend([convert(frame)] * (due - taken))
-                taken = due
-            while waiting and given < certain:
-                pixels = waiting.popleft()
-                given += 1
-                yield pixels.copy() if waiting and waiting[0] is pixels else pixels
+    convert = None
+    # The first instants of a row come before we know that the video lasts long enough to have the row.
+    waiting: deque[np.ndarray] = deque()
+    taken = given = 0
+    for frame, until, is_last, pixel_aspect in shown_frames(path, holds_an_instant, notes, gpu):
+        collector.offer(frame, until, is_last)
+        convert = convert or Converter(frame, pixel_aspect, framing)
+        certain = row_count(until, rows_per_second) * per_second // rows_per_second
+        due = certain if is_last else instants_before(until, per_second)
+        if due > taken:
+            waiting.extend([convert(frame)] * (due - taken))
+            taken = due
+        while waiting and given < certain:
+            pixels = waiting.popleft()
+            given += 1
+            yield pixels.copy() if waiting and waiting[0] is pixels else pixels

@@ -1,5 +1,6 @@
 """A video's sound, on the clock of its frames."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,10 @@ import av
 import numpy as np
 from av.stream import Discard
 
+from pipeline_lib.storage.media_paths import media_of
 from pipeline_lib.video.container import open_video
+from pipeline_lib.video.probe import estimate_seconds
+from pipeline_lib.video.timeline import Timeline
 
 _FRAMES_AT_ONCE = 256
 _CHUNK_SECONDS = 5
@@ -20,21 +24,42 @@ def has_sound(path: Path) -> bool:
 
 
 def sound_chunks(path: Path, rate: int, layout: str, offset_seconds: float = 0) -> Iterator[np.ndarray]:
-    """Yields float32 (channels, samples), from `offset_seconds` before the first frame on. A silent film yields none.
+    """Yields float32 (channels, samples), from `offset_seconds` before the view's start on. A silent film yields none.
 
     Silence stands where the track starts late or has a gap. `layout` is `mono` or `stereo`.
     """
+    files, span = media_of(path)
+    if len(files) == 1 and not span:
+        yield from _of_file(path, rate, layout, offset_seconds)
+    elif has_sound(path):
+        silence = np.zeros((1 + (layout == "stereo"), _CHUNK_SECONDS * rate), np.float32)
+        for file in files:
+            start, end = span or (0, estimate_seconds(file))
+            due = round((offset_seconds + end - start) * rate)
+            for chunk in itertools.chain(
+                _of_file(file, rate, layout, offset_seconds - start), itertools.repeat(silence)
+            ):
+                if due <= 0:
+                    break
+                yield chunk[:, :due]
+                due -= chunk.shape[1]
+            offset_seconds = min(0, offset_seconds + end - start)
+
+
+def _of_file(path: Path, rate: int, layout: str, offset_seconds: float) -> Iterator[np.ndarray]:
     with open_video(path) as (container, video):
         audio = next((stream for stream in container.streams.audio if stream.codec_context), None)
         if audio is None:
             return
         video.discard = Discard.all
-        start = float((video.start_time or 0) * (video.time_base or 0)) - offset_seconds
+        timeline = Timeline(container, video)
+        start = float(timeline.start * timeline.tick) - offset_seconds
+        stamp = "STARTPTS+N/SR/TB" if timeline.may_jump else "PTS"
         graph = av.filter.Graph()
         graph.threads = 1
         graph.link_nodes(
             graph.add_abuffer(template=audio),
-            graph.add("asetpts", f"PTS-({start:f})/TB"),
+            graph.add("asetpts", f"{stamp}-({start:f})/TB"),
             graph.add("aresample", f"{rate}:async=1:first_pts=0:min_hard_comp=0.02"),
             graph.add("aformat", f"sample_fmts=fltp:channel_layouts={layout}"),
             graph.add("asetnsamples", f"n={_CHUNK_SECONDS * rate}:p=0"),

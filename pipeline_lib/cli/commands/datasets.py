@@ -10,6 +10,7 @@ from pipeline_lib.cli.commands.options import (
     AsJson,
     Csv,
     Device,
+    Force,
     Params,
     PrismFolder,
     Root,
@@ -50,12 +51,13 @@ def sync(
     out: Annotated[Path, Option(metavar="FILE.csv", help="The table to write. It is valid as ROOT/views.csv.")],
     params: Params = None,
     as_json: AsJson = False,
+    force: Force = False,
 ) -> None:
     """Find when each camera started, by sound or else by motion. An offset that cannot be told is left empty."""
     from pipeline_lib.api import syncing
     from pipeline_lib.cli.printing import show
 
-    show(syncing.sync(root, out, params=params), as_json)
+    show(syncing.sync(root, out, params=params, force=force), as_json)
 
 
 def rank(
@@ -68,17 +70,24 @@ def rank(
     units: Units = None,
     up: Up = None,
     params: Params = None,
+    force: Force = False,
 ) -> None:
     """Rank every take's cameras at every second, by default by the paper's rule. Without poses, use pixels or auto."""
     from pipeline_lib.api.defaults import Defaults
     from pipeline_lib.api.inspection import inspect
+    from pipeline_lib.api.replacing import FORCE, refuse_replacing
     from pipeline_lib.cli import inspection
-    from pipeline_lib.datasets.settings import PoseSettings
+    from pipeline_lib.datasets.settings import DatasetSettings, PoseSettings
     from pipeline_lib.ranking.settings import RankingSettings
+    from pipeline_lib.storage.schemas import RANKINGS
 
     if out.suffix.lower() != ".parquet":
         raise InputError(out, "the table is written as Parquet", "End the name in .parquet.")
+    refuse_replacing(out, RANKINGS.names, force=force)
     defaults = Defaults(params)
+    own = defaults.section("dataset", DatasetSettings).ranking_table
+    if own and out.resolve() == (root / own).resolve() and not force:
+        raise InputError(out, "it is the data set's own ranking", FORCE)
     poses = defaults.section("poses", PoseSettings, units=units, up=up)
     ranking = defaults.section("ranking", RankingSettings, method=method, hand_distance=hand_distance)
     log.info("%s", inspection.write_rankings(root, inspect(root, defaults, poses, ranking), out))
@@ -97,13 +106,14 @@ def cut(
     as_json: AsJson = False,
     vtt: Vtt = None,
     csv: Csv = None,
+    force: Force = False,
 ) -> None:
     """Make one video that follows a take's best exo view, by default by the method auto. It prints the shots."""
     from pipeline_lib.api import cutting
     from pipeline_lib.cli.printing import Exports, show
 
-    exports = Exports(vtt, csv, out)
-    shots = cutting.cut(root, take, out, method=method, hold_seconds=hold, sound=sound, params=params)
+    exports = Exports(vtt, csv, list(cutting.COLUMNS), out, force=force)
+    shots = cutting.cut(root, take, out, method=method, hold_seconds=hold, sound=sound, params=params, force=force)
     show(shots, as_json)
     exports.write(shots, "camera")
 
@@ -115,18 +125,37 @@ def label(
     ],
     cameras: Annotated[str | None, Option(metavar="A,B", help="Use only these cameras. By default all.")] = None,
     model: Annotated[Path | None, Option(metavar="DIR", help="Apply this model, and learn nothing.")] = None,
+    steps: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The labels, if not the data set's: a table, an editor's file or a folder."),
+    ] = None,
+    formats: Annotated[
+        str | None, Option("--format", metavar="A,B", help="Also write for elan, boris, label-studio or lerobot.")
+    ] = None,
+    force: Force = False,
     params: Params = None,
     seed: Annotated[int, Option(min=0, max=2**31)] = 0,
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
-    """Learn from the takes in steps.csv, and find the steps of all the others. The defaults are the rig preset's."""
+    """Learn from the takes that have steps, and find those of all the others. The defaults are the rig preset's."""
     from pipeline_lib.api import labelling
     from pipeline_lib.cli.printing import show
 
-    steps = labelling.label(root, out, cameras=cameras, model=model, params=params, seed=seed, device=device)
+    found = labelling.label(
+        root,
+        out,
+        cameras=cameras,
+        model=model,
+        steps=steps,
+        formats=formats,
+        params=params,
+        seed=seed,
+        device=device,
+        force=force,
+    )
     if as_json:
-        show(steps, as_json)
+        show(found, as_json)
 
 
 def segment(
@@ -149,12 +178,14 @@ def segment(
     as_json: AsJson = False,
     vtt: Vtt = None,
     csv: Csv = None,
+    force: Force = False,
 ) -> None:
     """Find the steps of activities without labels. Labels, if there are any, only count the steps and score them."""
     from pipeline_lib.api import segmenting
     from pipeline_lib.cli.printing import Exports, show_segmentation
+    from pipeline_lib.tasks.subactions.results import SEGMENTS
 
-    exports = Exports(vtt, csv, root)
+    exports = Exports(vtt, csv, SEGMENTS.names, root, force=force)
     segments = segmenting.segment(
         root,
         out,
@@ -168,6 +199,7 @@ def segment(
         frames_in=frames_in,
         pauses=pauses,
         names=names,
+        force=force,
         params=params,
         device=device,
     )

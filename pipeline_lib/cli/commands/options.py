@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 PRISM = Path("data/models/prism/prism")
 
-Root = Annotated[Path, Argument(help="An Ego-Exo4D download, or a folder of takes.")]
+Root = Annotated[Path, Argument(help="A folder of takes, a LeRobot data set, or an Ego-Exo4D download.")]
 Params = Annotated[Path | None, Option(help="A params.yaml whose values replace the defaults.")]
 Units = Annotated[str | None, Option(help="Of a rig's calibration: m, cm or mm. Guessed if not given.")]
 Up = Annotated[str | None, Option(help="A rig's up axis: x, y, z, -x, -y or -z. Guessed if not given.")]
@@ -25,3 +25,4 @@ With = Annotated[
 Start = Annotated[float | None, Option(min=0, help="Of the part of the video to use, in seconds.")]
 End = Annotated[float | None, Option(min=0, help="Of that part.")]
 Top = Annotated[int, Option(min=1, help="How many answers.")]
+Force = Annotated[bool, Option("--force", help="Replace a data set's file, or a table with other columns.")]

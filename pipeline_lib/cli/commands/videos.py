@@ -12,6 +12,7 @@ from pipeline_lib.cli.commands.options import (
     Device,
     Ego,
     End,
+    Force,
     Params,
     Start,
     Top,
@@ -79,13 +80,14 @@ def ground(
     as_json: AsJson = False,
     vtt: Vtt = None,
     csv: Csv = None,
+    force: Force = False,
 ) -> None:
     """Find when each step happens in a video. That may be several times, once or never."""
     from pipeline_lib.api import grounding
     from pipeline_lib.cli.printing import Exports, show
     from pipeline_lib.training.model_folder import holds_model
 
-    exports = Exports(vtt, csv, video)
+    exports = Exports(vtt, csv, list(grounding.COLUMNS), video, force=force)
     if not (model or backbone) and holds_model(_DENSE):
         model = _DENSE
     spans = grounding.ground(
@@ -107,12 +109,13 @@ def recognize(
     as_json: AsJson = False,
     vtt: Vtt = None,
     csv: Csv = None,
+    force: Force = False,
 ) -> None:
     """Say which of the model's steps a clip shows."""
     from pipeline_lib.api import recognition
     from pipeline_lib.cli.printing import Exports, show
 
-    exports = Exports(vtt, csv, video)
+    exports = Exports(vtt, csv, recognition.COLUMNS, video, force=force)
     steps = recognition.recognize(
         video, model, with_videos=with_videos or (), start_seconds=start, end_seconds=end, top=top, device=device
     )
@@ -138,13 +141,14 @@ def search(
     as_json: AsJson = False,
     vtt: Vtt = None,
     csv: Csv = None,
+    force: Force = False,
 ) -> None:
     """Find moments like a sentence or a clip, in any view: in a folder, or in the takes of PRISM's workspace."""
     from pipeline_lib.api import searching
     from pipeline_lib.cli.printing import Exports, show
     from pipeline_lib.datasets.text_files import read_text
 
-    exports = Exports(vtt, csv, *filter(None, [queries]))
+    exports = Exports(vtt, csv, ["query"] * bool(root) + list(searching.COLUMNS), *filter(None, [queries]), force=force)
     asked = [] if query is None else [query]
     if queries:
         asked += filter(None, map(str.strip, read_text(queries).split("\n")))

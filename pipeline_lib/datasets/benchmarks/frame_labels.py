@@ -13,6 +13,7 @@ UNLABELLED = ""
 
 _MOST_FRAMES = 50_000_000
 _SPAN = re.compile(r"(\d+)(?:\s*[-,;]\s*|\s+)(\d+)(?:\s*[,;]\s*|\s+)(\S.*)")
+_WITH_ID = re.compile(r"(.+?) ?[,;] ?-?\d+$")  # a name, and a column of its ids
 _ENTRY = re.compile(r"[\"']?(-?\d+)[\"']?(?:\s*[,;]\s*|\s+)(\S.*)")
 
 
@@ -65,10 +66,15 @@ def _from_spans(path: Path, lines: list[tuple[int, str]]) -> tuple[list[str], np
     """
     spans = []
     for number, line in lines:
-        if not (span := _SPAN.fullmatch(line)) or not int(span[1]) <= int(span[2]) <= _MOST_FRAMES:
+        if (span := _SPAN.fullmatch(line)) and int(span[2]) > _MOST_FRAMES:
+            cause = f"line {number} is {line[:40]!r}, whose numbers are too large to be frames"
+            raise InputError(path, cause, "If they are times, turn them into the numbers of the feature rows.")
+        if not span or int(span[1]) > int(span[2]):
             cause = f"line {number} is {line[:40]!r}, not a first frame, a last frame and a name"
             raise InputError(path, cause, "Write it like `31 120 stir`.")
         spans.append((int(span[1]), int(span[2]), _bare(span[3])))
+    if all(_WITH_ID.fullmatch(name) for _, _, name in spans):
+        spans = [(start, end, _bare(_WITH_ID.sub(r"\1", name))) for start, end, name in spans]
     starts, ends = np.array([span[:2] for span in sorted(spans)]).T
     gaps = starts[1:] - ends[:-1]
     base = min(1, starts[0])

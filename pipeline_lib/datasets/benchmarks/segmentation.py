@@ -52,6 +52,7 @@ class SegmentationSet:
         features = self._feature_files(folder)
         labels = self._label_files(features)
         ids = self._ids()
+        met = set(ids)
         for name, videos in sorted(_by_activity(features, folder).items()):
             read = {video: read_frame_labels(labels[video]) for video in videos if video in labels}
             matrices = {features[video]: read_frame_features(features[video]) for video in videos}
@@ -62,8 +63,11 @@ class SegmentationSet:
                 for video, (names, places) in read.items()
             }
             for video, (names, _) in read.items():
+                met.update(names)
                 self._settle_length(video, truths, len(matrices[features[video]]), labels[video], UNLABELLED in names)
             yield LoadedActivity(name, {video: matrices[features[video]] for video in videos}, truths, list(classes))
+        for label in sorted(set(self.background) - met - set(map(str, ids.values()))):
+            self._report(self.root, f"no label is {label!r}, so it makes nothing background", "Check its spelling.")
 
     def _report(self, path: Path, problem: str, remedy: str) -> None:
         self.problems.append(Problem(path=path.relative_to(self.root).as_posix(), problem=problem, remedy=remedy))

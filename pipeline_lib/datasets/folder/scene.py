@@ -11,7 +11,7 @@ from pipeline_lib.datasets.folder.motion import read_focus, read_tum
 from pipeline_lib.datasets.reader import LoadedScene, SceneRequest
 from pipeline_lib.geometry.scene import Scene
 from pipeline_lib.geometry.tracks import poses_at
-from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.errors import InputError, Problem
 
 _OWN_CLOCK_SECONDS = 1000
 
@@ -59,7 +59,12 @@ def read_rig(request: SceneRequest) -> LoadedScene:
         guesses.append(f"up is {name}; if not, set poses.up")
     ego = next((poses.pop(view.camera, None) for view in views if view.is_ego), None)
     intrinsics = {name: entry.intrinsics for name, entry in calibrated.items() if entry.intrinsics}
-    return LoadedScene(Scene(exo=poses, ego=ego, focus=focus, up=up, intrinsics=intrinsics), guesses=guesses)
+    problems = []
+    if unused := [file.path for file in files if not poses and (file.kind != "shared_calibration" or calibrated)]:
+        problem = f"no calibration places any of its exo cameras, so nothing is ranked by {', '.join(unused)}"
+        remedy = "Give a calibration with each camera's rotation and translation, or rank by pixels."
+        problems = [Problem(take=views[0].take, problem=problem, remedy=remedy)] * bool(static)
+    return LoadedScene(Scene(exo=poses, ego=ego, focus=focus, up=up, intrinsics=intrinsics), problems, guesses)
 
 
 def _calibration(root: Path, files: list[PoseFile], kind: str, cameras: list[str]) -> dict[str, CalibratedCamera]:

@@ -1,20 +1,21 @@
-"""`takes.csv`, `views.csv` and `steps.csv`, joined to the takes on disk."""
+"""`takes.csv`, `views.csv` and `spans.csv`, joined to the takes on disk."""
 
-import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from pipeline_lib.datasets.catalog import Catalog, Step, StepClass, View
+from pipeline_lib.datasets.catalog import Catalog, Take, View
 from pipeline_lib.datasets.names import NameFinder
-from pipeline_lib.datasets.typed_tables import Row, read_typed_table
-from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.runtime.progress import counted
+from pipeline_lib.datasets.take_tables import find_table, read_table, report_spellings, with_takes
+from pipeline_lib.datasets.typed_tables import Row
+from pipeline_lib.storage.files import is_plain_name
+from pipeline_lib.storage.media_paths import span_path
+from pipeline_lib.storage.shards import is_take_name
 from pipeline_lib.video.container import MAX_SECONDS
 
 EMPTY_OFFSET = "its offset in views.csv is empty, and counts as 0"
 
-_SPLITS = {
+SPLITS = {
     "train": "train", "training": "train", "test": "test", "testing": "test",
     "val": "val", "valid": "val", "validation": "val", "dev": "val",
 }  # fmt: skip
@@ -30,16 +31,19 @@ def read_take_details(root: Path, catalog: Catalog) -> dict[str, str]:
     ):
         if seen.setdefault(name, row).cells != row.cells:
             raise row.fault(f"{name} is also on line {seen[name].line}, with other values", "Keep one line.")
-        if row["split"] and row["split"].casefold() not in _SPLITS:
+        if row["split"] and row["split"].casefold() not in SPLITS:
             raise row.fault(f"the split {row['split']!r} is unknown", "Write train, val or test.")
         take = takes[name]
-        take.split = _SPLITS.get(row["split"].casefold())
-        take.activity, take.environment = row["activity"] or None, row["environment"] or None
+        take.split = SPLITS.get(row["split"].casefold(), take.split)
+        take.activity = row["activity"] or take.activity
+        take.environment = row["environment"] or take.environment
         take.environment_description = row["environment_description"] or None
         egos[name] = row["ego_camera"]
     for name in takes:
         if seen and name not in seen:
             catalog.report("takes.csv has no line for it", "Add one, for its split and ego camera.", name)
+    report_spellings([take.activity for take in catalog.takes if take.activity], "activities", None, catalog)
+    report_spellings([take.environment for take in catalog.takes if take.environment], "environments", None, catalog)
     return egos
 
 
@@ -67,58 +71,32 @@ def read_offsets(root: Path, catalog: Catalog) -> None:
         catalog.stated_offsets.add((take, camera))
 
 
-def read_steps(root: Path, catalog: Catalog) -> None:
-    """Adds the steps of `steps.csv`, and a class for each of their names."""
-    for take, row in _rows(root, "steps", ["take", "start", "end", "label"], ["description", "confidence"], catalog):
-        try:
-            if not row["label"]:
-                raise row.fault("the label is empty", "Name the step.")
-            start, end = row.seconds("start"), row.seconds("end")
-        except InputError as error:
-            catalog.report(f"{error.cause}, so the step is left out", error.remedy, take, path=row.path.name)
-            continue
-        description = row["description"] or None
-        catalog.steps.append(
-            Step(take=take, start_seconds=start, end_seconds=end, label=row["label"], description=description)
-        )
-    ids = {label: number for number, label in enumerate(sorted({step.label for step in catalog.steps}))}
-    catalog.classes = [StepClass(class_id=number, label=label, source="labels") for label, number in ids.items()]
-    for step in catalog.steps:
-        step.class_id = ids[step.label]
-    spellings: dict[str, str] = {}
-    for label in ids:
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
-            problem = f"{other!r} and {label!r} differ only in case, and count as two steps"
-            catalog.report(problem, "If they are one, spell them alike.", path="steps.csv")
+def read_spans(root: Path, catalog: Catalog) -> set[str]:
+    """Adds a view for each line of `spans.csv`, with its take, and returns the files that they are spans of."""
+    if not (path := find_table(root, "spans")):
+        return set()
+    files = set()
+    seen: dict[tuple[str, str], int] = {}
+    for row in read_table(root, path, "spans", ["take", "camera", "file", "start", "end"], [], catalog).rows:
+        take, camera, start, end = row["take"], row["camera"], row.seconds("start"), row.seconds("end")
+        file = PurePosixPath(row["file"].replace("\\", "/"))
+        if not (is_take_name(take) and is_plain_name(camera)):
+            raise row.fault("the take or the camera has a name that no file can have", "Rename it.")
+        if file.is_absolute() or ".." in file.parts or not file.name:
+            raise row.fault("the file is not within the data set", "Give its path from the root, or link it there.")
+        if not 0 <= start < end:
+            raise row.fault("the span does not end after it starts", "Give seconds into the file.")
+        if seen.setdefault((take, camera), row.line) != row.line:
+            raise row.fault(f"{take}/{camera} is also on line {seen[take, camera]}", "Keep one line.")
+        files.add(str(file))
+        catalog.views.append(View(take=take, camera=camera, is_ego=False, path=span_path(str(file), start, end)))
+    catalog.takes += [Take(take=take) for take in dict.fromkeys(take for take, _ in seen)]
+    return files
 
 
 def _rows(
     root: Path, stem: str, required: Sequence[str], optional: Sequence[str], catalog: Catalog
 ) -> Iterator[tuple[str, Row]]:
-    """The table's rows, each with the name of its take as the disk spells it."""
-    candidates = sorted(path for path in root.iterdir() if path.stem.lower() == stem and path.is_file())
-    paths = [path for path in candidates if path.suffix.lower() in (".csv", ".tsv")]
-    if len(paths) > 1:
-        raise InputError(paths[0], f"{paths[1].name} stands beside it", "Keep one of them.")
-    if not paths:
-        for path in candidates:
-            catalog.report("only CSV is read, so it is not used", f"Save it as {stem}.csv.", path=path.name)
-        return
-    path = paths[0]
-    takes = NameFinder(take.take for take in catalog.takes)
-    table = read_typed_table(path, required, optional)
-    if table.ignored_columns:
-        problem = f"these columns are not used: {', '.join(table.ignored_columns)}"
-        catalog.report(problem, f"The known ones are {', '.join([*required, *optional])}.", path=path.name)
-    found = {written: takes.find(written, path) for written in dict.fromkeys(row["take"] for row in table.rows)}
-    for written, name in found.items():
-        if name and name != written and found.get(name) == name:
-            found[written] = None  # the table has that take under its own name, so this is another
-    absent = Counter(row["take"] for row in table.rows if found[row["take"]] is None)
-    for written, count in absent.items():
-        problem = f"there is no take {written!r}, so {counted(count, 'line')} went unused"
-        catalog.report(problem, "Correct the name, or add the take's folder.", path=path.name)
-    for written, name in found.items():
-        if name and unicodedata.normalize("NFC", name) != written:
-            catalog.report(f"{written!r} was taken to mean {name}", "Spell it as the folder is.", name, path=path.name)
-    yield from ((name, row) for row in table.rows if (name := found[row["take"]]))
+    """The rows of the root's table of this name, if there is one, each with its take."""
+    if path := find_table(root, stem):
+        yield from with_takes(read_table(root, path, stem, required, optional, catalog), path.name, catalog)

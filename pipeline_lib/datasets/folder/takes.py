@@ -1,19 +1,27 @@
 """Listing a folder of takes."""
 
-from collections import defaultdict
-from pathlib import Path
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
+from pipeline_lib.datasets.annotations.steps import read_steps
 from pipeline_lib.datasets.catalog import Catalog, PoseFile, Take, View, by_take
 from pipeline_lib.datasets.feature_files import FEATURE_SUFFIXES
-from pipeline_lib.datasets.folder.tables import read_offsets, read_steps, read_take_details
-from pipeline_lib.datasets.names import VIDEO_SUFFIXES, NameFinder, name_parts
+from pipeline_lib.datasets.folder.calibration import read_calibration
+from pipeline_lib.datasets.folder.inventory import could_be_video, list_files, printable, report_unused
+from pipeline_lib.datasets.folder.patterns import USUAL, Pattern, by_camera, recognize, suggest
+from pipeline_lib.datasets.folder.tables import SPLITS, read_offsets, read_spans, read_take_details
+from pipeline_lib.datasets.names import VIDEO_SUFFIXES, NameFinder
 from pipeline_lib.datasets.settings import DatasetSettings, ReadyMadeSettings
 from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.runtime.progress import counted, log
+from pipeline_lib.runtime.progress import counted, log, summarize_problems
 from pipeline_lib.storage.files import is_plain_name
+from pipeline_lib.storage.media_paths import joined_path
 from pipeline_lib.storage.shards import is_take_name
 
-_SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found"}
+_ONLY_CAMERA = "camera"
+_CHAPTER = re.compile(r"G(?:OPR|[HXP](\d\d))(\d{4})", re.IGNORECASE)  # GoPro's: the chapter, then the recording
 
 
 def read_folder(root: Path, settings: DatasetSettings) -> Catalog:
@@ -22,113 +30,169 @@ def read_folder(root: Path, settings: DatasetSettings) -> Catalog:
         cause = f"{settings.features.source} belongs to an Ego-Exo4D download, and {root} has no takes.json"
         raise InputError("dataset.features.source", cause, "Use source: files, with their rows_per_second.")
     catalog = Catalog(layout="folder")
-    media_root = Path(settings.features.folder or ".")
-    suffixes = FEATURE_SUFFIXES if settings.features.wants_files else VIDEO_SUFFIXES
-    folders = _take_folders(root, media_root, suffixes, catalog)
-    for name, folder in folders.items():
-        if views := _list_views(root, media_root / folder, name, suffixes, settings.features, catalog):
-            catalog.takes.append(Take(take=name))
-            catalog.views += views
-    if not catalog.takes:
-        raise InputError(
-            root / media_root,
-            f"it holds no {'.npy or .pt files' if settings.features.wants_files else 'videos'}",
-            "Lay it out as <take>/<camera>.mp4, or for ready-made features set dataset.features.",
-        )
-
+    files = list_files(root, catalog)
+    spanned = read_spans(root, catalog)
+    pattern, folders = _list_takes(root, [file for file in files if file not in spanned], settings, catalog)
     egos = read_take_details(root, catalog)
     read_offsets(root, catalog)
-    read_steps(root, catalog)
-    views_by_take = by_take(catalog.views)
-    shared = [path.name for path in _visible(root) if path.suffix.lower() == ".toml"]
+    read_steps(root, catalog, settings.steps, [file for file in files if file.lower().endswith(".eaf")])
+    beside = defaultdict(list)
+    for file in files:
+        beside[file.rpartition("/")[0]].append(file)
+    shared = [file for file in beside[""] if file.lower().endswith(".toml")]
     guessed = 0
-    for name, views in views_by_take.items():
-        files = _list_pose_files(root, folders[name], views, catalog)
-        files += [PoseFile(take=name, kind="shared_calibration", path=path) for path in shared]
-        catalog.pose_files += files
-        guessed += _mark_ego(views, egos.get(name) or settings.ego_camera, files, catalog)
+    for name, views in by_take(catalog.views).items():
+        own = _list_pose_files(root, beside[folders[name]] if name in folders else [], views, catalog)
+        own += [PoseFile(take=name, kind="shared_calibration", path=path) for path in shared]
+        catalog.pose_files += own
+        guessed += mark_ego(views, egos.get(name) or settings.ego_camera, own, catalog)
     if guessed:
         log.info("In %s, the one camera with a .tum file is taken as the ego.", counted(guessed, "take"))
+    if pattern == USUAL and not settings.pattern:
+        _doubt_the_folders(root, shared, catalog)
+    report_unused(files, [settings.ranking_table], pattern, catalog, videos=not settings.features.wants_files)
     return catalog
 
 
-def _visible(folder: Path) -> list[Path]:
-    """Lists a folder without hidden entries, in natural order: cam2 before cam10."""
-    paths = folder.iterdir() if folder.is_dir() else []
-    return sorted(
-        (path for path in paths if not path.name.startswith(".") and path.name not in _SYSTEM_FOLDERS),
-        key=lambda path: ([part.zfill(20) if part.isdigit() else part for part in name_parts(path.name)], path),
-    )
+def _list_takes(
+    root: Path, files: list[str], settings: DatasetSettings, catalog: Catalog
+) -> tuple[str, dict[str, str]]:
+    """Adds the takes and views that fit the pattern. Returns the pattern, and the folder of each take that has one."""
+    features = settings.features
+    suffixes = FEATURE_SUFFIXES if features.wants_files else VIDEO_SUFFIXES
+    base = PurePosixPath(Path(features.folder or ".").as_posix())
+    files = list_files(root / base, catalog) if features.folder else files
+    media = [file for file in files if PurePosixPath(file).suffix.lower() in suffixes]
+    pattern = Pattern(settings.pattern or recognize(media) or USUAL, suffixes)
+    parts: dict[tuple[str, ...], dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
+    for file in files:
+        if (found := pattern.fields(file)) and (not pattern.is_any_file or could_be_video(file)):
+            take = found.get("take", root.resolve().name.lstrip("."))
+            camera, part = found.get("camera", _ONLY_CAMERA), found.get("part", "")
+            own = parts[take, *(found.get(name, "") for name in ("split", "activity", "environment"))]
+            own[camera].append((part, (base / file).as_posix()))
+    folders = {}
+    uses = Counter(key[0] for key in parts)
+    for (name, split, activity, environment), cameras in parts.items():
+        take = "-".join(filter(None, [split, activity, environment, name])) if uses[name] > 1 else name
+        if split and split.casefold() not in SPLITS:
+            raise InputError("dataset.pattern", f"the split {split!r} is unknown", "Call it train, val or test.")
+        if views := _list_views(take, _with_chapters(cameras), features, catalog):
+            catalog.takes.append(
+                Take(
+                    take=take,
+                    split=SPLITS.get(split.casefold()),
+                    activity=activity or None,
+                    environment=environment or None,
+                )
+            )
+            catalog.views += views
+            if pattern.take_depth or "{take}" not in pattern.text:
+                first = PurePosixPath(next(iter(cameras.values()))[0][1]).relative_to(base)
+                folders[take] = "/".join(first.parts[: pattern.take_depth or 0])
+    catalog.takes = list({take.take: take for take in catalog.takes}.values())  # spans.csv may have named some
+    if not catalog.takes:
+        raise _nothing_fits(root / base, media, pattern, settings, catalog)
+    catalog.understood.insert(0, f"files as {(base / pattern.text).as_posix()}")
+    return pattern.text, folders
 
 
-def _take_folders(root: Path, media_root: Path, suffixes: frozenset[str], catalog: Catalog) -> dict[str, Path]:
-    """Each take's folder, by its name. A root with videos and no folders of videos is itself the one take."""
-    entries = _visible(root / media_root)
-    folders = [path for path in entries if path.is_dir()]
-    loose = [path for path in entries if path.suffix.lower() in suffixes and not path.is_dir()]
-    if loose and not any(path.suffix.lower() in suffixes for folder in folders for path in _visible(folder)):
-        return {root.resolve().name.lstrip("."): Path()}
-    for path in loose:
-        problem = "it is in no take's folder, so it is left out"
-        catalog.report(problem, "Move it into one.", path=_printable((media_root / path.name).as_posix()))
-    return {folder.name: Path(folder.name) for folder in folders}
+def _nothing_fits(
+    folder: Path, media: list[str], pattern: Pattern, settings: DatasetSettings, catalog: Catalog
+) -> InputError:
+    kind = ".npy or .pt files" if settings.features.wants_files else "videos"
+    summarize_problems(catalog.problems, "the folder")
+    if not media:
+        remedy = "Lay it out as <take>/<camera>.mp4, or for ready-made features set dataset.features."
+        return InputError(folder, f"it holds no {kind}", f"{remedy} For another suffix, end dataset.pattern in it.")
+    cause = f"none of its {kind}, such as {printable(media[0])}, fits the layout {pattern.text}"
+    example = suggest(media[0]) if "/" in media[0] else "{take}_{camera}"
+    return InputError(folder, cause, f'Describe the layout in dataset.pattern, such as "{printable(example)}".')
 
 
-def _printable(name: str) -> str:
-    return name.encode(errors="replace").decode()
+def _doubt_the_folders(root: Path, calibrations: list[str], catalog: Catalog) -> None:
+    """Reports folders that were read as takes and look like cameras."""
+    calibrated = []
+    for path in calibrations:
+        with suppress(InputError):  # it is reported where the poses are read
+            calibrated += [camera.name for camera in read_calibration(root / path)]
+    paths = [view.path for view in catalog.views if view.path.count("/") == 1]
+    if better := by_camera(paths, calibrated):
+        problem = f"each folder is read as a take, but they look like cameras, such as {catalog.takes[0].take}"
+        catalog.report(problem, f'If they are, set dataset.pattern to "{better}". If not, set it to "{USUAL}".')
+
+
+def _with_chapters(cameras: dict[str, list[tuple[str, str]]]) -> dict[str, list[tuple[str, str]]]:
+    """Joins the chapters of each GoPro recording, under the first one's name. Both are `(part, path)` by camera."""
+    joined: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    names: dict[str, str] = {}
+    for camera in sorted(cameras, key=lambda name: not name.upper().startswith("GOPR")):
+        if chapter := _CHAPTER.fullmatch(camera):
+            joined[names.setdefault(chapter[2], camera)] += [(chapter[1] or "00", path) for _, path in cameras[camera]]
+        else:
+            joined[camera] = cameras[camera]
+    return {camera: joined[camera] for camera in cameras if camera in joined}
 
 
 def _list_views(
-    root: Path, folder: Path, take: str, suffixes: frozenset[str], features: ReadyMadeSettings, catalog: Catalog
+    take: str, cameras: dict[str, list[tuple[str, str]]], features: ReadyMadeSettings, catalog: Catalog
 ) -> list[View]:
-    """A view for each camera's file in a take's folder."""
-    by_camera = defaultdict(list)
-    for path in _visible(root / folder):
-        if path.suffix.lower() in suffixes and not path.is_dir():
-            by_camera[path.stem].append((folder / path.name).as_posix())
-    if not by_camera:
-        problem = "it holds no file of a camera, so it is not a take"
-        catalog.report(problem, "If it is one, put its files directly in it.", path=_printable(folder.as_posix()))
+    """A view for each camera's file, or for its files in a row."""
     views = []
-    for camera, paths in by_camera.items():
+    stated = (
+        {view.camera for view in catalog.views if view.take == take} if "spans" in catalog.tables_read.values() else ()
+    )
+    for camera, files in cameras.items():
+        if all(_CHAPTER.fullmatch(part) for part, _ in files):  # by the recording first
+            files = sorted(files, key=lambda each: (each[0][4:], each[0][2:4].upper().replace("PR", "00")))
+        parts, paths = zip(*files, strict=True)
         if not (is_take_name(take) and is_plain_name(camera)):
             problem = "its name cannot be used for an output file, so it is left out"
-            catalog.report(problem, "Rename it.", path=_printable(paths[0]))
-        elif len(paths) > 1:
+            catalog.report(problem, "Rename it.", path=printable(paths[0]))
+        elif camera in stated:
+            catalog.report("spans.csv gives this view, so its file is not used", "Remove one.", take, camera, paths[0])
+        elif (
+            len(set(parts)) < len(parts)
+            or len({PurePosixPath(path).parent for path in paths}) > 1
+            or (features.wants_files and len(parts) > 1)
+        ):
             problem = f"{' and '.join(paths)} would be the same camera, so neither is used"
-            catalog.report(problem, "Remove or rename one.", take, camera, paths[0])
+            catalog.report(problem, "Remove or rename one.", take, camera, joined_path(paths))
             catalog.unreadable_views += 1
         else:
-            view = View(take=take, camera=camera, is_ego=False, path=paths[0])
+            view = View(take=take, camera=camera, is_ego=False, path=joined_path(paths))
             view.rows_per_second, view.first_row_seconds = features.timing
             views.append(view)
+            numbers = [int(part) for part in parts if part.isdecimal()]
+            if len(numbers) > 1 and len(numbers) <= max(numbers) - min(numbers) < 100:
+                problem = f"its parts are numbered {', '.join(parts)}, so one may be missing"
+                catalog.report(problem, "Add it, or all later times are wrong.", take, camera, paths[0])
     return views
 
 
-def _list_pose_files(root: Path, folder: Path, views: list[View], catalog: Catalog) -> list[PoseFile]:
-    """The calibrations, tracks and focus file in a take's folder."""
+def _list_pose_files(root: Path, beside: list[str], views: list[View], catalog: Catalog) -> list[PoseFile]:
+    """The calibrations, tracks and focus file among the files of a take's folder."""
     take = views[0].take
     cameras = NameFinder(view.camera for view in views)
     files: list[PoseFile] = []
-    for path in _visible(root / folder):
-        relative = (folder / path.name).as_posix()
-        suffix = path.suffix.lower()
-        if suffix == ".toml" and folder != Path():
+    for relative in beside:
+        name = relative.rpartition("/")[2]
+        if name.lower().endswith(".toml") and name != relative:
             files.append(PoseFile(take=take, kind="calibration", path=relative))
-        elif path.name.lower() == "focus.csv":
+        elif name.lower() == "focus.csv":
             files.append(PoseFile(take=take, kind="focus", path=relative))
-        elif suffix == ".tum":
-            camera = cameras.find(path.stem, path)
+        elif name.lower().endswith(".tum"):
+            camera = cameras.find(name[:-4], root / relative)
             if camera is None:
                 catalog.report("no video has its name, so it is not used", "Name it <camera>.tum.", take, path=relative)
             elif any(file.camera == camera for file in files):
-                raise InputError(path, f"another .tum file also matches {camera}", "Remove one.")
+                raise InputError(root / relative, f"another .tum file also matches {camera}", "Remove one.")
             else:
                 files.append(PoseFile(take=take, kind="tum", path=relative, camera=camera))
     return files
 
 
-def _mark_ego(views: list[View], named: str | None, files: list[PoseFile], catalog: Catalog) -> bool:
+def mark_ego(views: list[View], named: str | None, files: list[PoseFile], catalog: Catalog) -> bool:
     """Marks a take's ego camera, and returns whether that was a guess."""
     take = views[0].take
     moving = [file.camera for file in files if file.kind == "tum"]

@@ -1,0 +1,116 @@
+"""Every file under a data set's root, and the reason for each one that looks like data and was not used."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from pipeline_lib.datasets.catalog import Catalog
+from pipeline_lib.datasets.names import VIDEO_SUFFIXES, name_parts
+from pipeline_lib.storage.media_paths import media_of
+
+_LITTER = {"__macosx", "$recycle.bin", "system volume information", "@eadir", "lost+found", "thumbs.db", "desktop.ini"}
+_TABLES = {".csv", ".tsv", ".xlsx", ".xls", ".xlsm", ".ods", ".numbers", ".eaf", ".boris", ".parquet"}
+_NEVER_VIDEO = _TABLES | {
+    "", ".txt", ".md", ".rst", ".pdf", ".doc", ".docx", ".odt", ".rtf", ".html", ".log", ".json", ".jsonl",
+    ".yaml", ".yml", ".xml", ".ini", ".cfg", ".lock", ".bak", ".pfsx",
+    ".py", ".pyc", ".ipynb", ".sh", ".jpg", ".jpeg", ".png", ".bmp",
+    ".tif", ".tiff", ".webp", ".svg", ".thm", ".wav", ".mp3", ".flac", ".aac", ".m4a", ".srt", ".vtt", ".npy", ".npz",
+    ".pt", ".pth", ".pkl", ".pickle", ".safetensors", ".toml", ".tum", ".dvc", ".md5", ".sha256",
+}  # fmt: skip
+_LIKE_A_TABLE = re.compile(r"steps?|takes?|views?|spans?|focus|labels?|annotations?|offsets?")
+_LIKE_POSES = re.compile(r"calib|extrinsic|intrinsic|camera_array|trajector|\.tum\b|\.toml\b")
+
+
+def printable(name: str) -> str:
+    return name.encode(errors="replace").decode()
+
+
+def could_be_video(path: str) -> bool:
+    return PurePosixPath(path).suffix.lower() not in _NEVER_VIDEO
+
+
+def list_files(root: Path, catalog: Catalog) -> list[str]:
+    """The visible files under a folder, through links too, in natural order: cam2 before cam10.
+
+    A link to nowhere, a loop and a folder that cannot be read are problems. A broken link to a video stays in the list,
+    so that it counts as a view that was lost.
+    """
+    files: list[str] = []
+
+    def walk(folder: str, above: frozenset[tuple[int, int]]) -> None:
+        try:
+            status = (root / folder).stat()
+            entries = list(os.scandir(root / folder))
+        except OSError as error:
+            cause = f"the folder cannot be read ({error.strerror}), so all in it is left out"
+            return catalog.report(cause, "Check its permissions.", path=printable(folder or "."))
+        if (identity := (status.st_dev, status.st_ino)) in above:
+            return catalog.report("it links back to a folder above it", "Remove the link.", path=printable(folder))
+        if folder and {"dvc.yaml", "params.yaml"} <= {entry.name for entry in entries}:
+            return catalog.report("it is a workspace, and is passed over", "Move it out.", path=printable(folder))
+        for entry in sorted(entries, key=lambda entry: _natural(entry.name)):
+            path = f"{folder}/{entry.name}".removeprefix("/")
+            if entry.name.startswith((".", "~$")) or entry.name.casefold() in _LITTER:
+                continue
+            if entry.is_symlink() and not os.path.exists(entry.path):  # noqa: PTH110, as it never raises
+                if PurePosixPath(path).suffix.lower() in VIDEO_SUFFIXES:
+                    files.append(path)
+                else:
+                    catalog.report("it is a link to nowhere", "Mend the link, or remove it.", path=printable(path))
+            elif entry.is_dir():
+                count = len(files), len(catalog.problems)
+                walk(path, above | {identity})
+                if not folder and catalog.layout == "folder" and count == (len(files), len(catalog.problems)):
+                    catalog.report("it is an empty folder", "Put its files in it, or remove it.", path=printable(path))
+            else:
+                files.append(path)
+        return None
+
+    walk("", frozenset())
+    return files
+
+
+def _natural(name: str) -> tuple[list[str], str]:
+    return [part.zfill(20) if part.isdigit() else part for part in name_parts(name)], name
+
+
+def report_unused(
+    files: list[str], used: Iterable[str | None], pattern: str, catalog: Catalog, *, videos: bool
+) -> None:
+    """Lists each file that could be a video, a table or a calibration, and that nothing has used or listed."""
+    named = [*used, *catalog.tables_read, *(view.path for view in catalog.views)]
+    named += [file.path for file in catalog.pose_files]
+    named += [problem.path for problem in catalog.problems]
+    known = {file.as_posix() for path in set(filter(None, named)) for file in media_of(Path(path)).files}
+    for file in files:
+        if file in known:
+            continue
+        name = file.rpartition("/")[2].casefold()
+        suffix = PurePosixPath(name).suffix
+        if suffix in VIDEO_SUFFIXES:
+            problem = f"it does not fit the layout {pattern}" * videos
+            remedy = "Move it, or describe the layout in dataset.pattern, where **/ stands for any folders."
+        elif _LIKE_POSES.search(name) and suffix not in (".jpg", ".jpeg", ".png"):
+            problem = "it may be a calibration or a track, but not of a kind or in a place that is read"
+            remedy = "A calibration is a .toml file in the root or a take's folder, and a track is <camera>.tum there."
+        elif suffix in _TABLES or (
+            _LIKE_A_TABLE.fullmatch(re.split(r"[\W_\d]", name)[0]) and suffix in ("", ".txt", ".json")
+        ):
+            problem = "it may be a table, but has not the name or the place of one that is read"
+            remedy = (
+                "The root may have takes, views, spans and steps, as .csv or .xlsx. dataset.steps.file names any other."
+            )
+        else:
+            problem = f"it may be a video, but {suffix} files are not read unasked" * (could_be_video(name) and videos)
+            remedy = (
+                "If it is one, convert it with ffmpeg, or end dataset.pattern in its suffix, or in .* for all files."
+            )
+        if problem:
+            catalog.report(f"{problem}, so it is not used", remedy, path=printable(file))
+            known.add(file)
+    accounted = {file.partition("/")[0] for file in known}
+    for folder in dict.fromkeys(file.partition("/")[0] for file in files if "/" in file and videos):
+        if folder not in accounted and printable(folder) not in accounted:
+            problem = "it holds no file of a camera, so it is not a take"
+            catalog.report(problem, "If it is one, put its videos directly in it.", path=printable(folder))

@@ -1,0 +1,89 @@
+"""A video stream's packets on one steady clock, and where its time starts. Measuring and decoding both go by it."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+
+from av.container import InputContainer
+from av.format import Flags
+from av.packet import Packet
+from av.video.stream import VideoStream
+
+LATE_SECONDS = 0.25
+
+_TS_DISCONT, _NO_TIMESTAMPS = (Flags[name].value for name in ("ts_discont", "no_timestamps"))
+_ASSUMED_RATE = 25
+_JUMP_BACK_SECONDS, _JUMP_AHEAD_SECONDS = 0.1, 10
+
+
+class Timeline:
+    """Iterating yields the packets, with their timestamps mended."""
+
+    def __init__(self, container: InputContainer, stream: VideoStream) -> None:
+        assert stream.time_base
+        self._container, self._stream = container, stream
+        self.tick = Fraction(stream.time_base.numerator, stream.time_base.denominator)
+        self.may_jump = bool(container.format.flags & _TS_DISCONT)
+        """Whether files of this format can be joined byte by byte, each with a clock of its own."""
+
+        self.mends: list[str] = []
+        """A sentence for each way in which the times are not simply the frames' own."""
+
+        self.origin: int | None = None
+        """The timestamp of time 0, where that is not the first frame's."""
+
+        starts = [
+            each.start_time * each.time_base
+            for each in container.streams.audio
+            if each.start_time is not None and each.time_base
+        ]
+        late = (stream.start_time or 0) * self.tick - min(starts) if starts else 0
+        if late > LATE_SECONDS:
+            self.origin = round(min(starts) / self.tick)
+            self.mends.append(
+                f"its picture starts {float(late):.1f} s after its sound, so its first frame stands for that time"
+            )
+
+    @property
+    def start(self) -> int:
+        """The timestamp of time 0, as far as the header tells."""
+        return (self._stream.start_time or 0) if self.origin is None else self.origin
+
+    def seek(self, seconds: float) -> None:
+        """Makes this instant time 0, and goes to the keyframe before it."""
+        self.origin = self.start + round(seconds / self.tick)
+        if seconds:
+            self._container.seek(
+                self.origin - (round(_JUMP_AHEAD_SECONDS / self.tick) if self.may_jump else 0), stream=self._stream
+            )
+
+    def __iter__(self) -> Iterator[Packet]:
+        duration = self._fixed_duration()
+        shift, due, jumps = 0, None, 0
+        for number, packet in enumerate(each for each in self._container.demux(self._stream) if each.size):
+            if not number and not packet.is_keyframe and self.origin is None and packet.pts is not None:
+                self.origin = self.start
+                self.mends.append("it does not start with a keyframe, so its first picture stands for the time before")
+            if duration:
+                packet.duration = duration
+            if self.may_jump and packet.dts is not None:
+                jump = 0 if due is None else packet.dts + shift - due
+                if not -_JUMP_BACK_SECONDS <= jump * self.tick <= _JUMP_AHEAD_SECONDS:
+                    shift, jumps = shift - jump, jumps + 1
+                    if jumps == 1:
+                        at = float((packet.dts + shift - self.start) * self.tick)
+                        self.mends.append(
+                            f"its clock jumps by {float(jump * self.tick):+.0f} s at {at:.0f} s, as where files were "
+                            "joined, so its parts are played one after another"
+                        )
+                packet.dts += shift
+                packet.pts = None if packet.pts is None else packet.pts + shift
+                due = packet.dts + (packet.duration or 0)
+            yield packet
+
+    def _fixed_duration(self) -> int | None:
+        """Every frame's duration, in a raw stream that has no timestamps."""
+        if not self._container.format.flags & _NO_TIMESTAMPS:
+            return None
+        if not (rate := self._stream.codec_context.framerate):
+            self.mends.append(f"it states no frame rate, so {_ASSUMED_RATE} frames a second are assumed")
+        return round(1 / (Fraction(rate or _ASSUMED_RATE) * self.tick))
