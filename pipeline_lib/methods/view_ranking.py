@@ -170,12 +170,11 @@ def pixel_cues(changes: np.ndarray, recording: np.ndarray, is_exo: np.ndarray, r
     """
     difference, moving, edges = np.moveaxis(changes * recording[..., None, None], 2, 0)
     action = moving * _beyond_shaking(difference, edges)
-    still = 1.01 - (action / 0.05).clip(max=1)
-    textured = ((2 * edges).clip(max=1) * still).sum(axis=2) / still.sum(axis=2)
     action[1:] = np.minimum(action[1:], action[:-1])  # a cut, or a light that is switched on, lasts one frame
     shared = (action * _shared_cells(difference, action, recording, rate)).mean(axis=2)
     action_of, shared_of, texture, present = (
-        each.reshape(-1, rate, len(is_exo)).mean(axis=1) for each in (action.mean(axis=2), shared, textured, recording)
+        each.reshape(-1, rate, len(is_exo)).mean(axis=1)
+        for each in (action.mean(axis=2), shared, (2 * edges).clip(max=1).mean(axis=2), recording)
     )
     shared_of = _without_lone_surges(shared_of, present > 0)
     unblocked = _unblocked(texture / present.clip(min=1e-9), is_exo)
@@ -238,7 +237,7 @@ def _shared_cells(difference: np.ndarray, action: np.ndarray, recording: np.ndar
     whole = swings.mean(axis=2, keepdims=True)
     whole /= np.sqrt(around(whole**2).clip(min=1e-9))
     in_step = ((np.abs(correlation(swings, whole.sum(axis=1, keepdims=True) - whole)) - 0.1) / 0.3).clip(0.05, 1)
-    busy = (around((action > 0.01).astype(np.float32)) / 0.8).clip(0, 1) ** 2
+    busy = (around((action > 0.01).astype(np.float32)) / 0.8).clip(0, 1) ** 4
     return 1 - busy * (1 - in_step)
 
 
@@ -249,13 +248,13 @@ def _without_lone_surges(action: np.ndarray, recording: np.ndarray) -> np.ndarra
     )
     surge = action / (usual + 10 * _STILL)
     elsewhere = np.where(np.eye(len(usual), dtype=bool), 0, surge[:, None]).max(axis=2)
-    return np.where(surge > 3 * np.maximum(elsewhere, 1), np.median(action, axis=0), action)
+    return np.where(surge > 5 * np.maximum(elsewhere, 1), np.median(action, axis=0), action)
 
 
 def _unblocked(texture: np.ndarray, is_exo: np.ndarray) -> np.ndarray:
-    """From the (seconds, views) share of each picture's still part that has any texture. What stands before a lens is
-    plain, so a blocked view has less than it usually has, or much less than the best of the others.
+    """From the (seconds, views) share of each picture that has any texture. What stands before a lens is plain, so a
+    blocked view has less than it usually has, or much less than the best of the others.
     """
     usual = np.array([np.quantile(own[own > 0], 0.9) if own.any() else 1 for own in texture.T])
     best = texture[:, is_exo].max(axis=1, keepdims=True)
-    return np.minimum(1, texture / usual / 0.9) ** 10 * np.minimum(1, (texture + 1e-3) / (best + 1e-3) / 0.65) ** 8
+    return np.minimum(1, texture / usual / 0.9) ** 10 * np.minimum(1, (texture + 1e-3) / (best + 1e-3) / 0.5) ** 8

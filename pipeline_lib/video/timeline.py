@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from av.container import InputContainer
-from av.format import Flags
 from av.packet import Packet
 from av.video.stream import VideoStream
 
 LATE_SECONDS = 0.25
 
-_TS_DISCONT, _NO_TIMESTAMPS = (Flags[name].value for name in ("ts_discont", "no_timestamps"))
+_NO_TIMESTAMPS, _TS_DISCONT = 0x80, 0x200  # FFmpeg's flags of a format
 _ASSUMED_RATE = 25
 _JUMP_BACK_SECONDS, _JUMP_AHEAD_SECONDS = 0.1, 10
 
