@@ -8,11 +8,12 @@ import pytest
 
 from pipeline_lib import InputError, segment
 from pipeline_lib.cli.printing import Exports
+from pipeline_lib.datasets.annotations.steps import read_steps
 from pipeline_lib.datasets.benchmarks.frame_labels import read_frame_labels
 from pipeline_lib.datasets.benchmarks.segmentation import SegmentationSet, find_layout
 from pipeline_lib.datasets.catalog import Catalog, Take
-from pipeline_lib.datasets.folder.tables import read_steps
 from tests.builders.activities import performances, write_layout
+from tests.builders.settings import params
 from tests.builders.videos import write_numbered
 
 MADE = performances(videos=3)
@@ -210,7 +211,7 @@ def unnamed(tmp_path, tiny):
 def steps_as_input(table, root):
     shutil.copyfile(table, root / "steps.csv")
     catalog = Catalog(layout="folder", takes=[Take(take=f"00{number}") for number in range(3)])
-    read_steps(root, catalog)
+    read_steps(root, catalog, params().dataset.steps)
     return [(s.start_seconds, s.end_seconds, s.label) for s in catalog.steps if s.take == "001"], catalog.problems
 
 

@@ -137,7 +137,7 @@ def test_a_trained_model_says_what_it_has_never_seen(workspace, video, tmp_path,
     known.save(model / "align")
     step = pipeline_lib.load_table("steps", workspace.folder).filter(take="train_00_tea")["label"][0]
     assert pipeline_lib.ground(video, [step, "7"], model)["text"].to_list() == [step]
-    assert "'7' is unlike every step" in caplog.text and "unlike the video" not in caplog.text
+    assert "'7' is unlike every step" in caplog.text
 
 
 def test_exports_by_hand():

@@ -132,7 +132,8 @@ def test_familiarity_tells_new_takes_of_the_same_scenes_from_other_scenes(tmp_pa
     def rows(first, count):
         return scenes[first + random.integers(5, size=count)] + 0.5 * random.normal(size=(count, 64))
 
-    Familiarity(np.eye(4)[:2], rows(0, 200), np.arange(200) // 50).save(tmp_path)
+    views = np.array([rows(0, 30).mean(axis=0) for _ in range(24)])
+    Familiarity(np.eye(4)[:2], views, np.arange(24) // 2, np.ones(64)).save(tmp_path)
     known = Familiarity.load(tmp_path)
     assert known.knows_video(rows(0, 30)) and not known.knows_video(rows(5, 30))
     texts = np.array([[0.6, 0, 0.8, 0], [0.1, 0.1, 0, 0.99]])

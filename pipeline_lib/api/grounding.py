@@ -85,7 +85,8 @@ def _with_model(
     for number, view in enumerate(reader.all(paths)):
         rows = reader.rows(view)
         if familiarity and not familiarity.knows_video(rows):
-            log.warning("%s is unlike the video that the model was trained on. Check its answers. %s", view.path, _TRY)
+            doubt = "is unlike the videos that the model was trained on, or far shorter. Check the answers."
+            log.warning("%s %s %s", view.path, doubt, _TRY)
         views.append(projection.project_video(rows, is_ego=ego and not number))
     features = fuse([(0, view) for view in views], max(map(len, views))) if len(views) > 1 else views[0]
     curves = grounder.probabilities(features, projection.project_text(vectors))

@@ -14,9 +14,9 @@ UNRELATED_TEXTS = ("The train left late", "Prices rose in winter", "A moon of Sa
 """They show how alike an encoder makes any two texts."""
 
 _FOLDER = "familiarity"
-_KEPT_ROWS = 512
+_KEPT_VIEWS, _DIRECTIONS = 150, 20
 _LEAST_TEXT_LIKENESS = 0.25
-_LEAST_VIDEO_SHARE = 0.75
+_STRANGER = 1.5  # times what nine in ten training views leave unexplained
 
 
 @dataclass(frozen=True)
@@ -26,18 +26,25 @@ class Familiarity:
     texts: np.ndarray
     """(steps, text_dim) unit vectors."""
 
-    rows: np.ndarray
-    """(rows, dim) features."""
+    views: np.ndarray
+    """(views, dim): each view's mean features."""
 
-    take_of_row: np.ndarray
+    take_of_view: np.ndarray
+    std: np.ndarray
+    """(dim,): of the rows."""
 
     @classmethod
     def of(cls, corpus: Corpus, texts: np.ndarray) -> Self:
         """`texts` are the vectors of the corpus's step names."""
-        moments, views = np.nonzero(corpus.row_of >= 0)
-        drawn = np.random.default_rng(0).permutation(len(moments))[:_KEPT_ROWS]
-        rows = corpus.features[corpus.row_of[moments[drawn], views[drawn]]]
-        return cls(unit(texts), rows, np.searchsorted(corpus.first_moment, moments[drawn], side="right"))
+        takes, views = np.nonzero(corpus.covered[..., 1] > corpus.covered[..., 0])
+        drawn = np.random.default_rng(0).permutation(len(takes))[:_KEPT_VIEWS]
+        moments = []
+        for take, view in zip(takes[drawn], views[drawn], strict=True):
+            rows = corpus.row_of[slice(*corpus.first_moment[take : take + 2]), view]
+            own = corpus.features[rows[rows >= 0]].astype(np.float32)
+            moments.append([own.mean(axis=0), own.var(axis=0)])
+        means, variances = np.swapaxes(moments, 0, 1)
+        return cls(unit(texts), means, takes[drawn], np.sqrt(means.var(axis=0) + variances.mean(axis=0)))
 
     def save(self, model: Path) -> None:
         save_arrays(model / _FOLDER, vars(self), _FOLDER, {})
@@ -55,16 +62,22 @@ class Familiarity:
         return (unit(texts) @ self.texts.T).max(axis=1) - floor >= _LEAST_TEXT_LIKENESS * (1 - floor)
 
     def knows_video(self, features: np.ndarray) -> bool:
-        """Whether a view's rows come about as near to the training rows as those of one training take do to the
-        others'. One take alone gives no such measure, and every video passes.
+        """Whether the ways in which the training views differ explain this view's mean about as well as they explain
+        each other's. One take alone gives no such measure, and every video passes.
         """
-        if len(np.unique(self.take_of_row)) < 2:
+        folds = np.unique(self.take_of_view, return_inverse=True)[1] % 10
+        if not folds.any():
             return True
-        sample = self.rows.astype(np.float32)
-        std = sample.std(axis=0)
-        own, known = (
-            (rows - sample.mean(axis=0)) / (std + 0.01 * std.mean() + 1e-6)
-            for rows in (features[:: -(-len(features) // _KEPT_ROWS)], sample)
+        scale = self.std + 0.01 * self.std.mean() + 1e-6
+        known = self.views / scale
+        usual = np.concatenate([_unexplained(known[folds == fold], known[folds != fold]) for fold in np.unique(folds)])
+        return bool(
+            _unexplained(features.mean(axis=0, dtype=np.float32) / scale, known) <= _STRANGER * np.quantile(usual, 0.9)
         )
-        usual = np.where(self.take_of_row[:, None] != self.take_of_row, unit(known) @ unit(known).T, -1).max(axis=1)
-        return bool(np.median((unit(own) @ unit(known).T).max(axis=1)) >= _LEAST_VIDEO_SHARE * np.median(usual))
+
+
+def _unexplained(vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The length of what is left of each vector beyond the principal directions of the known ones."""
+    centre = known.mean(axis=0)
+    directions = np.linalg.svd(known - centre, full_matrices=False)[2][: min(_DIRECTIONS, min(known.shape) // 2)]
+    return np.linalg.norm(vectors - centre - (vectors - centre) @ directions.T @ directions, axis=-1)
