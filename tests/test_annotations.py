@@ -91,8 +91,8 @@ def test_an_elan_file_goes_by_its_video_and_its_tiers_can_be_chosen(root):
 @pytest.mark.parametrize(
     "text",
     [
-        "Observation id,Time offset (s),Subject,Behavior,Behavior type,Start (s),Stop (s),Duration (s)\n"
-        "b,10.000,,stir,STATE,11.000,12.500,1.500\nb,10.000,,nod,POINT,13.000,13.000,NA",
+        "Observation id,Time offset (s),Start time,Subject,Behavior,Behavior type,Start (s),Stop (s),Duration (s)\n"
+        "b,10.000,x,,stir,STATE,11.000,12.500,1.500\nb,10.000,x,,nod,POINT,13.000,13.000,NA",
         "Observation id\tSubject\tBehavior\tBehavior type\tTime\tMedia file name\n"
         + "".join(
             f"x\t\t{event}\tC:/b/side.mp4\n" for event in ("stir\tSTART\t1.000", "nod\tPOINT\t2", "stir\tSTOP\t2.500")

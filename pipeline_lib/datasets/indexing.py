@@ -105,7 +105,7 @@ def _settle_steps(catalog: Catalog) -> None:
         length = lengths[step.take]
         fault = None
         shown = f"the step {step.label!r} from {step.start_seconds:g} to {step.end_seconds:g} s"
-        if step.end_seconds <= step.start_seconds:
+        if not step.start_seconds < step.end_seconds:
             fault = "does not end after it starts, so it is left out"
         elif step.start_seconds >= length or step.end_seconds <= 0:
             fault = f"lies outside the take's {length:.1f} s, so it is left out"

@@ -106,11 +106,11 @@ def read_typed_table(
     columns, a line may end in one although its header does not. `written_as` gives the file's own names for columns.
     What is in doubt goes to `notes` with its remedy, or else to the log.
     """
-    theirs = {column_name(written): name for name, written in (written_as or {}).items()}
+    theirs = {_plain(written): name for name, written in (written_as or {}).items() if _plain(written) != name}
 
     def name_of(cell: str) -> str:
         name = column_name(cell)
-        return theirs.get(name, f"other {name}" if name in theirs.values() else name)
+        return theirs.get(_plain(cell), f"other {name}" if name in theirs.values() else name)
 
     text, doubts = _text_of(path, required, name_of)
     header_line, separator, header = _find_header(path, text, required, name_of)
@@ -174,8 +174,11 @@ def _is_comment(cells: list[str], columns: list[str], required: Sequence[str]) -
 
 def column_name(cell: str) -> str:
     """The known name of a header's cell, whatever its case and punctuation."""
-    name = "_".join(re.findall(r"[^\W_]+", cell.casefold()))
-    return _ALIASES.get(name, name)
+    return _ALIASES.get(_plain(cell), _plain(cell))
+
+
+def _plain(cell: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", cell.casefold()))
 
 
 def tidy(cell: str) -> str:

@@ -151,7 +151,7 @@ def search(
     exports = Exports(vtt, csv, ["query"] * bool(root) + list(searching.COLUMNS), *filter(None, [queries]), force=force)
     asked = [] if query is None else [query]
     if queries:
-        asked += filter(None, map(str.strip, read_text(queries).split("\n")))
+        asked += [" ".join(line.split()) for line in read_text(queries).split("\n") if line.strip()]
     if not asked:
         raise InputError(queries or "search", "there is no query", "Give a sentence, or a file of one a line.")
     moments = searching.search(

@@ -42,7 +42,9 @@ def read_boris(
 ) -> list[Sheet]:
     """A sheet for each observation, with its state events. It raises `NoHeaderError` for any other table."""
     try:
-        table = read_table(root, path, "boris", ["behavior", "start", "stop_s"], _OPTIONAL, catalog)
+        table = read_table(
+            root, path, "boris", ["behavior", "start", "stop_s"], _OPTIONAL, catalog, {"start": "Start (s)"}
+        )
     except NoHeaderError:
         table = read_table(root, path, "boris", ["behavior", "time"], _OPTIONAL, catalog)
     titles = {cells[0].strip('"'): cells[1].strip('"') for cells in table.titles if len(cells) > 1}  # before version 8
