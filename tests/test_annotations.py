@@ -84,8 +84,7 @@ def test_an_elan_file_goes_by_its_video_and_its_tiers_can_be_chosen(root):
     found, said = steps(root, tiers=["hands"])
     assert found == [("007", 1, 2, "pour")] and "steps.csv has this take's steps already" in said
     (root / "first session.eaf").write_text("<a")
-    with pytest.raises(InputError, match=r"session\.eaf: it is no readable ELAN file"):
-        steps(root)
+    assert "session.eaf: it is no readable ELAN file" in steps(root)[1]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +122,7 @@ def test_label_studios_frames_are_read_at_a_stated_rate_and_its_audio_labels_in_
     assert steps(root) == ([("007", 3, 4, "stir")], "")
     (root / "steps.json").write_text('[{"video": "late.mp4", "label": []}]')
     with pytest.raises(InputError, match="not as JSON-MIN"):
-        steps(root)
+        steps(root, file="steps.json")
 
 
 def test_a_workbook_of_other_columns_and_times_as_excel_keeps_them(root):

@@ -34,7 +34,7 @@ def test_what_is_not_a_usable_view_is_listed_and_the_rest_is_kept(tmp_path):
     before = sorted(tmp_path.rglob("*"))
     found = read(tmp_path)
     assert [view.path for view in found.catalog.views] == ["t/cam2.mp4", "t/cam10.MOV"]
-    listed = {"t/twin.mkv", "t/empty.mp4", "t/link.mp4", "t/pipe.mp4", "loose.mp4", "notes", "steps.xlsx"}
+    listed = {"t/twin.mkv", "t/twin.mp4", "t/empty.mp4", "t/link.mp4", "t/pipe.mp4", "loose.mp4", "notes", "steps.xlsx"}
     assert {problem.path for problem in found.problems} == listed and found.catalog.unreadable_views == 4
     assert sorted(tmp_path.rglob("*")) == before
 

@@ -65,7 +65,7 @@ def test_models_learn_at_four_rows_a_second_and_tables_stay_in_seconds(tmp_path,
     rig = load_preset("rig")
     workspace.set(features={"rows_per_second": 4}, align=rig["align"], grounding=rig["grounding"])
     workspace.set(grounding={"dense": {"training": {"epochs": 10}}})
-    run(workspace, *PREPARE, *GROUNDING, *RECOGNITION, *SUBACTIONS[::4])
+    run(workspace, *PREPARE, *GROUNDING, *RECOGNITION, SUBACTIONS[0], SUBACTIONS[-1])
     assert value(workspace, "grounding", "dense") > 0.85 > 0.6 > value(workspace, "grounding", "prior")
     assert value(workspace, "recognition", "ranked") > 0.9
     true = pl.read_csv(root / "steps.csv").filter(take="t0")
@@ -87,7 +87,7 @@ def test_commands_follow_a_models_rate(tmp_path, tiny, run):
     workspace, video = Workspace(tmp_path / "w", tiny, tmp_path / "root"), tmp_path / "root/t0/cam0.mp4"
     workspace.set(features={"rows_per_second": 4, "frames_per_second": 8, "motion": True}, align={"context": True})
     workspace.set(dataset={"split": {"val_takes": ["t0"], "val_share": 0}}, caption={"max_model_clips": 0})
-    run(workspace, *PREPARE, *PRISM, GROUNDING[2], RECOGNITION[0], *SUBACTIONS[::4], "report")
+    run(workspace, *PREPARE, *PRISM, GROUNDING[2], RECOGNITION[0], SUBACTIONS[0], SUBACTIONS[-1], "report")
     for model, shards in [("grounding/dense", "aligned"), ("prism/prism", "prism/invariant")]:
         expected = np.load(f"data/{shards}/t0/cam0.npz")["features"]
         assert len(expected) == 22

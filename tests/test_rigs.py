@@ -67,7 +67,7 @@ def test_every_tool_unit_and_world_frame_gives_one_ranking(tmp_path, caplog):
     )
     (tmp_path / "all.toml").write_text(calibration("caliscope"))
     caplog.set_level("INFO")
-    found = read(tmp_path)
+    found = read(tmp_path, dataset={"split": {"val_share": 0}})
     assert not found.problems
     for tool in tools:
         assert found.scenes.by_take[tool].exo["cam10"] == pytest.approx(POSES["cam10"])

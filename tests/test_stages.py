@@ -90,7 +90,7 @@ def test_reported_takes_never_touch_a_model(tmp_path, tiny, run):
             f"t{take},{start},{start + 2},{label}" for take in range(3) for start, label in [(1, "pour"), (5, "cut")]
         ]
         (root / "steps.csv").write_text("\n".join([lines[0], *moved, *lines[-15:]]))
-    assert len(weights[0]) == 12 and weights[0] == weights[1]
+    assert len(weights[0]) == 15 and weights[0] == weights[1]
 
 
 def test_a_rig_without_an_ego_still_trains(tmp_path, tiny, run):
@@ -221,7 +221,17 @@ def test_patch_tokens_are_an_output_for_the_kept_takes_unless_switched_off(tmp_p
 def test_prism_learns_without_pairs_and_feeds_the_other_methods(tmp_path, tiny, run):
     workspace = on_features(tmp_path / "w", tiny, root := feature_set(tmp_path / "root"))
     workspace.set(input="prism", prism={"clips": {"views": "exo"}, "training": {"epochs": 25}, "temperature": 0.01})
-    run(workspace, *PREPARE[:-1], *PRISM, "align", *GROUNDING[2:], RECOGNITION[0], RECOGNITION[3], *SUBACTIONS[::4])
+    run(
+        workspace,
+        *PREPARE[:-1],
+        *PRISM,
+        "align",
+        *GROUNDING[2:],
+        RECOGNITION[0],
+        RECOGNITION[3],
+        SUBACTIONS[0],
+        SUBACTIONS[-1],
+    )
     scores = workspace.scores("evaluation/retrieval/scores.parquet")
     recall = {model: scores["retrieval", model, "average", "recall@5"]["value"] for model in ("chance", "prism")}
     assert recall["prism"] > 0.9 > 0.6 > recall["chance"]

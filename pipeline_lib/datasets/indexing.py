@@ -50,7 +50,7 @@ def index_dataset(
     drop_steps_in_a_wrong_unit(root, catalog)
     _settle_steps(catalog)
     lost = named - {step.label for step in catalog.steps}
-    if lost and all(each.source == "labels" for each in catalog.classes):
+    if lost and catalog.classes and all(each.source == "labels" for each in catalog.classes):
         number_classes(catalog, {each.label for each in catalog.classes} - lost)
     if settings.split.labelled_takes:
         keep_labels(catalog, settings.split.labelled_takes, seed)

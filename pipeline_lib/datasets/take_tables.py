@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline_lib.datasets.catalog import Catalog
@@ -27,6 +28,18 @@ def find_table(root: Path, stem: str) -> Path | None:
     if len(texts) > 1:
         raise InputError(texts[0], f"{texts[1].name} stands beside it", "Keep one of them.")
     return next(iter(texts or paths), None)  # a workbook beside its export is listed as unused
+
+
+@contextmanager
+def listed_if_unreadable(root: Path, path: Path, catalog: Catalog, *, is_surely_ours: bool) -> Iterator[None]:
+    """A file that may have another purpose than its name suggests costs only itself if it cannot be read."""
+    try:
+        yield
+    except InputError as error:
+        if is_surely_ours:
+            raise
+        catalog.tables_read.pop(name := name_within(root, path), None)
+        catalog.report(f"{error.cause}, so it is not used", error.remedy, path=name)
 
 
 def read_table(

@@ -14,6 +14,7 @@ from pipeline_lib.datasets.settings import StepSettings
 from pipeline_lib.datasets.take_tables import (
     TABLE_SUFFIXES,
     find_table,
+    listed_if_unreadable,
     name_within,
     read_table,
     report_spellings,
@@ -35,7 +36,11 @@ def read_steps(root: Path, catalog: Catalog, settings: StepSettings, elan_files:
     recordings = Recordings(root, catalog, settings)
     for path in _files(root, settings, elan_files):
         name = name_within(root, path)
-        for take, own in by_take(_read(root, path, recordings, settings, catalog)).items():
+        found = []
+        is_ours = bool(settings.file) or name.lower() in ("steps.csv", "steps.tsv")
+        with listed_if_unreadable(root, path, catalog, is_surely_ours=is_ours):
+            found = _read(root, path, recordings, settings, catalog)
+        for take, own in by_take(found).items():
             if source.setdefault(take, name) == name:
                 steps += own
             else:

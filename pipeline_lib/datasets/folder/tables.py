@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from pipeline_lib.datasets.catalog import Catalog, Take, View
 from pipeline_lib.datasets.names import NameFinder
-from pipeline_lib.datasets.take_tables import find_table, read_table, report_spellings, with_takes
+from pipeline_lib.datasets.take_tables import find_table, listed_if_unreadable, read_table, report_spellings, with_takes
 from pipeline_lib.datasets.typed_tables import Row
 from pipeline_lib.storage.files import is_plain_name
 from pipeline_lib.storage.media_paths import span_path
@@ -77,7 +77,10 @@ def read_spans(root: Path, catalog: Catalog) -> set[str]:
         return set()
     files = set()
     seen: dict[tuple[str, str], int] = {}
-    for row in read_table(root, path, "spans", ["take", "camera", "file", "start", "end"], [], catalog).rows:
+    rows = []
+    with listed_if_unreadable(root, path, catalog, is_surely_ours=False):
+        rows = read_table(root, path, "spans", ["take", "camera", "file", "start", "end"], [], catalog).rows
+    for row in rows:
         take, camera, start, end = row["take"], row["camera"], row.seconds("start"), row.seconds("end")
         file = PurePosixPath(row["file"].replace("\\", "/"))
         if not (is_take_name(take) and is_plain_name(camera)):
@@ -99,4 +102,5 @@ def _rows(
 ) -> Iterator[tuple[str, Row]]:
     """The rows of the root's table of this name, if there is one, each with its take."""
     if path := find_table(root, stem):
-        yield from with_takes(read_table(root, path, stem, required, optional, catalog), path.name, catalog)
+        with listed_if_unreadable(root, path, catalog, is_surely_ours=path.suffix.lower() != ".xlsx"):
+            yield from with_takes(read_table(root, path, stem, required, optional, catalog), path.name, catalog)

@@ -156,8 +156,9 @@ def _list_views(
             or len({PurePosixPath(path).parent for path in paths}) > 1
             or (features.wants_files and len(parts) > 1)
         ):
-            problem = f"{' and '.join(paths)} would be the same camera, so neither is used"
-            catalog.report(problem, "Remove or rename one.", take, camera, joined_path(paths))
+            for path in paths:
+                problem = f"{' and '.join(paths)} would be the same camera, so neither is used"
+                catalog.report(problem, "Remove or rename one.", take, camera, path)
             catalog.unreadable_views += 1
         else:
             view = View(take=take, camera=camera, is_ego=False, path=joined_path(paths))
