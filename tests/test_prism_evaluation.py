@@ -43,8 +43,9 @@ def clips(takes, cameras, vector_of, activity="a", environment="e"):
 def test_retrieval_beside_its_exact_chance_with_ties_against_it():
     perfect = clips("xy", ["ego", "a", "b"], lambda take, _, moment: np.eye(6)[3 * (take == "y") + moment])
     results = evaluate_retrieval(perfect, np.ones((18, 2)), 100)
+    streams = [("prism", 1), ("prism_variant", 1)]
     assert values(results.scores, "recall@1") == pytest.approx(
-        {(model, subset): value for model, value in [("chance", 1 / 6), ("backbone", 0), ("prism", 1)]
+        {(model, subset): value for model, value in [("chance", 1 / 6), ("backbone", 0), *streams]
          for subset in ("ego2exo", "exo2ego", "average")}
     )  # fmt: skip
     chance = values(results.scores, "recall@5")

@@ -147,7 +147,7 @@ def test_a_model_comes_back_from_its_folder(tmp_path, name):
 def test_a_damaged_or_newer_model_is_refused(tmp_path):
     grounder("dense").save(tmp_path)
     (tmp_path / "weights.safetensors").write_bytes(b"nonsense")
-    with pytest.raises(InputError, match=r"weights\.safetensors: it is missing or damaged"):
+    with pytest.raises(InputError, match=r"weights\.safetensors: it is damaged"):
         Grounder.load(tmp_path)
     for version, cause in [(99, "format version 99"), (1, "does not describe a model")]:
         (tmp_path / "model.json").write_text(json.dumps({"format_version": version, "task": "grounding"}))
