@@ -96,7 +96,7 @@ def train_prism(store, key="key", fail_at=None):
     """Returns the weights, and how many batches it drew."""
     learner, settings = (
         PrismWithTarget(prism.model()),
-        TrainingSettings(**vars(prism.SETTINGS.training) | {"epochs": 4}),
+        TrainingSettings(**vars(prism.SETTINGS.training) | {"epochs": 4, "min_updates": 0}),
     )
     learner.model.encoder.split.entry[0].p = 0.5
     objective, drawn = prism.objective(learner.model, prism.Clips(), learner, batches=8), []

@@ -1,5 +1,6 @@
 """Every file under a data set's root, and the reason for each one that looks like data and was not used."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -71,6 +72,7 @@ def list_files(root: Path, catalog: Catalog) -> list[str]:
     return files
 
 
+@functools.lru_cache(1024)
 def _natural(name: str) -> tuple[list[str], str]:
     return [part.zfill(20) if part.isdigit() else part for part in name_parts(name)], name
 
@@ -82,7 +84,8 @@ def report_unused(
     named = [*used, *catalog.tables_read, *(view.path for view in catalog.views)]
     named += [file.path for file in catalog.pose_files]
     named += [problem.path for problem in catalog.problems]
-    known = {file.as_posix() for path in set(filter(None, named)) for file in media_of(Path(path)).files}
+    known = set(filter(None, named))
+    known |= {file.as_posix() for path in known - set(files) for file in media_of(Path(path)).files}
     for file in files:
         if file in known:
             continue

@@ -62,7 +62,7 @@ def _list_takes(
     suffixes = FEATURE_SUFFIXES if features.wants_files else VIDEO_SUFFIXES
     base = PurePosixPath(Path(features.folder or ".").as_posix())
     files = list_files(root / base, catalog) if features.folder else files
-    media = [file for file in files if PurePosixPath(file).suffix.lower() in suffixes]
+    media = [file for file in files if file[file.rfind(".") :].lower() in suffixes]
     pattern = Pattern(settings.pattern or recognize(media) or USUAL, suffixes)
     parts: dict[tuple[str, ...], dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
@@ -70,7 +70,7 @@ def _list_takes(
             take = found.get("take", root.resolve().name.lstrip("."))
             camera, part = found.get("camera", _ONLY_CAMERA), found.get("part", "")
             own = parts[take, *(found.get(name, "") for name in ("split", "activity", "environment"))]
-            own[camera].append((part, (base / file).as_posix()))
+            own[camera].append((part, (base / file).as_posix() if features.folder else file))
     folders = {}
     uses = Counter(key[0] for key in parts)
     for (name, split, activity, environment), cameras in parts.items():
@@ -153,7 +153,7 @@ def _list_views(
             catalog.report("spans.csv gives this view, so its file is not used", "Remove one.", take, camera, paths[0])
         elif (
             len(set(parts)) < len(parts)
-            or len({PurePosixPath(path).parent for path in paths}) > 1
+            or len({path.rpartition("/")[0] for path in paths}) > 1
             or (features.wants_files and len(parts) > 1)
         ):
             for path in paths:
