@@ -87,6 +87,7 @@ ranking: # for training; evaluation always uses the paper's rule at 0.7 m
 caption:
   model: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
   endpoint: null # an OpenAI-compatible server that has the model, such as http://localhost:8000/v1
+  extra_body: null # further fields of its requests, such as {reasoning_effort: none}; a null one is left out
   max_model_clips: 3 # the rest take their text from annotations and metadata; null is all clips
   frames: 2 # of each clip
   frame_side: 448 # pixels; larger frames are scaled down
@@ -239,6 +240,7 @@ prism:
     template: "{invariant}. {variant}"
     model: null # a language model that writes one sentence in the template's place, as in the paper
     endpoint: null # an OpenAI-compatible server that has that model
+    extra_body: null
     max_new_tokens: 96
     prompt: >-
       Write one sentence that keeps all of this action, and places it in this setting. Add nothing else.

@@ -2,9 +2,9 @@
 # Submit it from the workspace, with the environment active. docs/scaling.md has the steps that come before.
 #SBATCH --job-name=crossview
 #SBATCH --nodes=1
-#SBATCH --gpus=4
-#SBATCH --cpus-per-task=64
-#SBATCH --mem=192G
+#SBATCH --gpus=1
+#SBATCH --cpus-per-task=16
+#SBATCH --mem=128G
 #SBATCH --time=12:00:00
 #SBATCH --requeue
 set -euo pipefail

@@ -182,3 +182,25 @@ def test_a_real_server_writes_what_the_same_model_writes_here(caption, tiny, tmp
         server.kill()
         server.wait()
     assert len(served.captions) == 3 and served.captions == caption(None, **changes).captions
+
+
+@pytest.mark.parametrize("thought", [None, "<think>The user wants"])
+def test_a_model_that_spends_its_tokens_on_thought_stops_the_run_and_nothing_is_stored(caption, store, thought):
+    with ChatServer(lambda *_: completion(thought, finish_reason="length")) as server:
+        with pytest.raises(InputError, match=r"used up its tokens.*Raise max_new_tokens"):
+            caption(server.endpoint, {"requests": 1})
+        assert not list(store.root.glob("replies/*/*"))
+
+
+def test_extra_fields_reach_the_request_and_the_key_of_its_reply(caption):
+    with ChatServer(polite) as server:
+        caption(server.endpoint)
+        caption(server.endpoint, extra_body={"max_completion_tokens": 900, "temperature": None, "a": {"b": False}})
+    body = server.requests[-1]["body"]
+    assert len(server.requests) == 12 and body.keys() == {"model", "messages", "stream", "max_completion_tokens", "a"}
+
+
+def test_a_wait_that_the_body_asks_for_is_kept(caption):
+    limited = 429, '[{"error": {"details": [{"retryDelay": "700s"}]}}]', {}
+    with ChatServer(lambda *_: limited) as server, pytest.raises(InputError, match="a wait of 700 s"):
+        caption(server.endpoint)

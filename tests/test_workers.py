@@ -4,7 +4,9 @@ import time
 from collections import defaultdict
 
 import psutil
+import pytest
 
+from pipeline_lib.runtime import devices
 from pipeline_lib.runtime.workers import Done, Failed, run_in_workers
 from tests.builders.jobs import misbehave
 
@@ -42,3 +44,13 @@ def test_no_worker_outlives_a_killed_parent():
         assert psutil.Process(int(parent.stdout.readline())).ppid() == parent.pid
         parent.kill()
         parent.communicate(timeout=60)  # the worker shares this stderr, so this times out unless both are gone
+
+
+@pytest.mark.parametrize(("driver", "warnings"), [("/usr/bin/nvidia-smi", 1), (None, 0)])
+def test_auto_says_once_that_it_leaves_a_gpu_unused(monkeypatch, caplog, driver, warnings):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("shutil.which", lambda _: driver)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    devices._warn_of_an_unused_gpu.cache_clear()
+    assert [devices.choose_device("auto").type for _ in range(2)] == ["cpu"] * 2
+    assert caplog.text.count("torch finds no GPU") == warnings

@@ -65,7 +65,8 @@ class TokenSource:
         for group in (passing[start : start + count] for start in range(0, len(passing), count)):
             with tempfile.TemporaryDirectory(".partial", ".", self.cache.store.made_root()) as scratch:
                 source = replace(self, cache=replace(self.cache, store=Store(Path(scratch))))
-                yield from zip(group, map(self.open, source.keep(group)), strict=True)
+                for view, path in zip(group, source.keep(group), strict=True):
+                    yield view, np.array(self.open(path))  # NFS and Windows cannot remove a file that is still mapped
 
     def open(self, path: Path) -> np.ndarray:
         """Maps a shard as (frames, cells, values) float16 tokens."""

@@ -76,7 +76,8 @@ class LLMClient:
         """Identifies the model. A server's address is left out: on a cluster it changes with every job."""
         kind = "served_replies" if self.settings.endpoint else "local_replies"
         model = self.settings.model if self.settings.endpoint else self._files.revision
-        return key_of(model, self.settings.max_new_tokens, version_of(kind, kind))
+        extra = [self.settings.extra_body] if self.settings.endpoint and self.settings.extra_body else []
+        return key_of(model, self.settings.max_new_tokens, version_of(kind, kind), *extra)
 
 
 @dataclass

@@ -5,6 +5,7 @@ import contextlib
 import os
 import queue
 import random
+import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,8 @@ _LONGEST_WAIT_SECONDS = 600
 _FAILURES_IN_A_ROW = 16
 _PASSING = (408, 409, 425, 429)
 _OF_ONE_REQUEST = (400, 413, 422)
+_THOUGHT = re.compile(r"<think>.*?(</think>|\Z)", re.DOTALL)
+_SPENT = "the model used up its tokens before it answered, as one that thinks first does"
 _CARRY_ON = "Mend that and run this again: the replies so far are kept."
 
 
@@ -47,6 +50,7 @@ class EndpointGenerator:
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(_KEY_VARIABLES[0], "the key holds a character that no header can carry", "Set it again.")
         self._quiet_until = 0.0
+        self._has_answered = False
 
     def generate(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply | str]]:
         """Yields replies as they arrive, or why there is none. A server that answers nothing ends the run."""
@@ -146,7 +150,11 @@ class EndpointGenerator:
         images = [{"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{f.decode()}"}} for f in frames]
         content = [*images, {"type": "text", "text": question.prompt}] if images else question.prompt
         options = {"max_tokens": self._settings.max_new_tokens, "temperature": 0, "stream": False}
-        return {"model": self._settings.model, "messages": [{"role": "user", "content": content}], **options}
+        extra = self._settings.extra_body or {}
+        if "max_completion_tokens" in extra:
+            del options["max_tokens"]
+        options = {name: value for name, value in (options | extra).items() if value is not None}
+        return options | {"model": self._settings.model, "messages": [{"role": "user", "content": content}]}
 
     def _parse(self, response: requests.Response) -> Reply | None:
         """The reply in a chat completion, or None if the response is not one."""
@@ -159,6 +167,12 @@ class EndpointGenerator:
         except (ValueError, LookupError, TypeError, AttributeError):
             return None
         refused = bool(message.get("refusal")) or str(ending).startswith("content_filter")
+        if ending == "length" and not refused and not _THOUGHT.sub("", text).strip():
+            if self._has_answered:
+                raise _Unanswered(_SPENT)
+            remedy = "Raise max_new_tokens, or switch its thinking off in extra_body, as with reasoning_effort: none."
+            raise InputError(self._where, _SPENT, remedy)
+        self._has_answered = True
         return Reply(whole_sentences(text) if ending == "length" else text, refused) if message or refused else None
 
     def _hidden(self, text: str) -> str:
@@ -168,8 +182,9 @@ class EndpointGenerator:
 
 
 def _retry_after(response: requests.Response) -> float | None:
-    """The seconds that a Retry-After header asks for, if there is one."""
-    stated = response.headers.get("Retry-After", "")
+    """The seconds that a Retry-After header asks for, or the body's `retryDelay`, where Gemini puts them."""
+    in_body = re.search(r'"retryDelay"\s*:\s*"([\d.]+)s"', response.text)
+    stated = response.headers.get("Retry-After", in_body[1] if in_body else "")
     with contextlib.suppress(ValueError):
         return max(0.0, float(stated))
     with contextlib.suppress(ValueError):

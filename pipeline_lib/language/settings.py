@@ -1,6 +1,7 @@
 """The `caption`, `text` and `prism.composer` sections of params.yaml."""
 
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlsplit
 
 from pipeline_lib.runtime.settings import bounded
@@ -13,6 +14,7 @@ class GeneratorSettings:
     model: str | None = bounded(min_length=1)
     endpoint: str | None
     max_new_tokens: int = bounded(ge=1)
+    extra_body: dict[str, Any] | None
 
     def __post_init__(self) -> None:
         if self.endpoint is None:

@@ -1,5 +1,8 @@
 """Choosing a torch device, and giving it no more data than fits."""
 
+import functools
+import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -25,12 +28,29 @@ def inference_devices(name: str) -> list[str]:
 def choose_device(name: str) -> torch.device:
     """The first device that `machine.device` names."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        _warn_of_an_unused_gpu()
+        return torch.device("cpu")
     device = torch.device(name.partition(",")[0])
     missing_gpu = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
     if missing_gpu or (device.type == "mps" and not torch.backends.mps.is_available()):
         raise InputError("machine.device", f"torch finds no device {name}", "Set it to auto or cpu.")
     return device
+
+
+@functools.cache
+def _warn_of_an_unused_gpu() -> None:
+    """Says once that `auto` falls to the CPU on a machine that has NVIDIA's driver, unless its GPUs were hidden."""
+    if shutil.which("nvidia-smi") is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return
+    needs = f"needs a driver for CUDA {torch.version.cuda}" if torch.version.cuda else "was built without CUDA"
+    log.warning(
+        "This machine has an NVIDIA driver, but torch finds no GPU, so the CPU is used. This torch %s. Update the "
+        "driver, or install the torch that pytorch.org lists for the CUDA version that `nvidia-smi` shows. Setting "
+        "machine.device to cpu ends this warning.",
+        needs,
+    )
 
 
 def inference_dtype(device: torch.device) -> torch.dtype:
