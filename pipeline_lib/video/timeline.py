@@ -9,7 +9,7 @@ from av.video.stream import VideoStream
 
 LATE_SECONDS = 0.25
 
-_NO_TIMESTAMPS, _TS_DISCONT = 0x80, 0x200  # FFmpeg's flags of a format
+_NO_TIMESTAMPS = 0x80  # one of FFmpeg's flags of a format
 _ASSUMED_RATE = 25
 _JUMP_BACK_SECONDS, _JUMP_AHEAD_SECONDS = 0.1, 10
 
@@ -21,7 +21,7 @@ class Timeline:
         assert stream.time_base
         self._container, self._stream = container, stream
         self.tick = Fraction(stream.time_base.numerator, stream.time_base.denominator)
-        self.may_jump = bool(container.format.flags & _TS_DISCONT)
+        self.may_jump = container.format.name in ("mpegts", "mpeg")
         """Whether files of this format can be joined byte by byte, each with a clock of its own."""
 
         self.mends: list[str] = []
@@ -57,7 +57,7 @@ class Timeline:
 
     def __iter__(self) -> Iterator[Packet]:
         duration = self._fixed_duration()
-        shift, due, jumps = 0, None, 0
+        shift, last, due, jumps = 0, 0, None, 0
         for number, packet in enumerate(each for each in self._container.demux(self._stream) if each.size):
             if not number and not packet.is_keyframe and self.origin is None and packet.pts is not None:
                 self.origin = self.start
@@ -66,7 +66,8 @@ class Timeline:
                 packet.duration = duration
             if self.may_jump and packet.dts is not None:
                 jump = 0 if due is None else packet.dts + shift - due
-                if not -_JUMP_BACK_SECONDS <= jump * self.tick <= _JUMP_AHEAD_SECONDS:
+                is_back = due is not None and (last - packet.dts - shift) * self.tick > _JUMP_BACK_SECONDS
+                if is_back or jump * self.tick > _JUMP_AHEAD_SECONDS:
                     shift, jumps = shift - jump, jumps + 1
                     if jumps == 1:
                         at = float((packet.dts + shift - self.start) * self.tick)
@@ -76,7 +77,8 @@ class Timeline:
                         )
                 packet.dts += shift
                 packet.pts = None if packet.pts is None else packet.pts + shift
-                due = packet.dts + (packet.duration or 0)
+                last = packet.dts
+                due = last + (packet.duration or 0)
             yield packet
 
     def _fixed_duration(self) -> int | None:
