@@ -290,3 +290,13 @@ def test_context_names_a_hidden_step_from_its_neighbours_only_where_steps_have_a
         run(workspace, *PREPARE[:4], RECOGNITION[0], "train_recognition@context", RECOGNITION[3])
         gains.append(value(workspace, "recognition", "context") - value(workspace, "recognition", "plain"))
     assert gains[0] > 0.25 > gains[1]
+
+
+def test_more_step_names_than_can_be_searched_for_leave_sub_actions_out(tmp_path, tiny, run):
+    root = feature_set(tmp_path / "root")
+    lines = [f"t{number % 2 + 5},{number // 2 / 20},{number // 2 / 20 + 0.05},step {number}" for number in range(278)]
+    (root / "steps.csv").write_text("\n".join(["take,start,end,label", *lines, "t0,1,5,step 0"]))
+    workspace = on_features(tmp_path / "w", tiny, root)
+    workspace.set(features={"rows_per_second": 20}, dataset={"features": {"step_text": None}})
+    problems = run(workspace, "index", "features", "rank", *SUBACTIONS, "report")
+    assert "name more than 256 steps" in problems and (workspace.folder / "data/report/index.html").exists()
