@@ -20,6 +20,7 @@ _WHOLE_FILE_BYTES = 32 << 20  # for poses, where an edit of one number keeps the
 _CODE = (
     *(f"pipeline_lib.video.{name}" for name in ("probe", "container", "timeline")),
     "pipeline_lib.runtime.digests",
+    "pipeline_lib.storage.media_paths",
     __name__,
 )
 

@@ -24,7 +24,13 @@ from pipeline_lib.video.sound import sound_chunks
 _FASTEST_RATE = 8
 _COLUMNS, _ROWS, _CELL_PIXELS = 12, 9, 8
 _SOUND_RATE, _HOP, _WINDOW, _BANDS = 8000, 80, 256, 16
-_CODE = (__name__, *(f"pipeline_lib.video.{name}" for name in ("sound", "sampling", "decoding", "timeline", "picture")))
+_CODE = (
+    __name__,
+    *(
+        f"pipeline_lib.video.{name}"
+        for name in ("sound", "sampling", "decoding", "timeline", "picture", "container", "probe")
+    ),
+)
 
 
 @dataclass(frozen=True)
