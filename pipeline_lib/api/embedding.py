@@ -15,7 +15,7 @@ from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.api.videos import VideoReader
 from pipeline_lib.evaluation.verdicts import warn_if_beaten
 from pipeline_lib.features.cache import FeatureCache
-from pipeline_lib.features.settings import FeatureSettings
+from pipeline_lib.features.settings import FeatureSettings, own_output
 from pipeline_lib.methods.prism import STREAMS
 from pipeline_lib.methods.recognition import ClipEncoder
 from pipeline_lib.runtime.errors import InputError
@@ -65,11 +65,6 @@ def refuse_both(*backbone_options: object) -> None:
     """Refuses options for a backbone beside a trained model."""
     if any(option is not None for option in backbone_options):
         raise InputError("model", "a trained model brings its own backbone and settings", "Give one or the other.")
-
-
-def own_output(settings: FeatureSettings) -> FeatureSettings:
-    """Settings for a backbone's own vector at its own size. The demo's size and pooling suit only its world."""
-    return replace(settings, size=None, layers=(-1,), pooling="output")
 
 
 def by_backbone(settings: FeatureSettings, machine: MachineSettings, store: Store) -> Embedder:

@@ -1,7 +1,6 @@
 """`search --in` and `ground` with no trained model: a pretrained image-text model judges one frame a second."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from pipeline_lib.datasets.indexing import index_dataset
 from pipeline_lib.datasets.settings import DatasetSettings
 from pipeline_lib.features.cache import FeatureCache
 from pipeline_lib.features.extract import ExtractionRequest, extract
-from pipeline_lib.features.settings import FeatureSettings
+from pipeline_lib.features.settings import FeatureSettings, own_output
 from pipeline_lib.geometry.poses import unit
 from pipeline_lib.language.image_text import REFERENCE_TEXTS, TextTower
 from pipeline_lib.methods import text_matching
@@ -33,7 +32,7 @@ class _Matcher:
     def __init__(self, root: Path, backbone: str | None, machine: MachineSettings, store: Store) -> None:
         settings = Defaults().section("features", FeatureSettings, backbone=backbone or IMAGE_TEXT_MODEL)
         files = locate_model(settings.backbone, Path.cwd())
-        self._cache = FeatureCache(root, store, replace(settings, size=None, layers=(-1,), pooling="output"), files)
+        self._cache = FeatureCache(root, store, own_output(settings), files)
         self._tower = TextTower(files, machine, store)
         self._machine = machine
 

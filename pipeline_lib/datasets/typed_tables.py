@@ -109,8 +109,9 @@ def read_typed_table(
     theirs = {_plain(written): name for name, written in (written_as or {}).items() if _plain(written) != name}
 
     def name_of(cell: str) -> str:
-        name = column_name(cell)
-        return theirs.get(_plain(cell), f"other {name}" if name in theirs.values() else name)
+        plain = _plain(cell)
+        name = _ALIASES.get(plain, plain)
+        return theirs.get(plain, f"other {name}" if name in theirs.values() else name)
 
     text, doubts = _text_of(path, required, name_of)
     header_line, separator, header = _find_header(path, text, required, name_of)
@@ -174,7 +175,8 @@ def _is_comment(cells: list[str], columns: list[str], required: Sequence[str]) -
 
 def column_name(cell: str) -> str:
     """The known name of a header's cell, whatever its case and punctuation."""
-    return _ALIASES.get(_plain(cell), _plain(cell))
+    name = _plain(cell)
+    return _ALIASES.get(name, name)
 
 
 def _plain(cell: str) -> str:

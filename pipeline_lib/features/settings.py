@@ -1,6 +1,6 @@
 """The `features` section of params.yaml."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pipeline_lib.runtime.settings import bounded
@@ -59,6 +59,11 @@ class PatchSettings:
 
     def keeps(self, split: str | None) -> bool:
         return self.keep == "all" or split == "train"
+
+
+def own_output(settings: FeatureSettings) -> FeatureSettings:
+    """Settings for a backbone's own vector at its own size. The demo's size and pooling suit only its world."""
+    return replace(settings, size=None, layers=(-1,), pooling="output")
 
 
 def motion_dim(recipe: dict[str, Any]) -> int:

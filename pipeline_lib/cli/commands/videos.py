@@ -48,7 +48,7 @@ def embed(
     from pipeline_lib.api import embedding
     from pipeline_lib.api.defaults import Defaults
     from pipeline_lib.cli.printing import show
-    from pipeline_lib.features.settings import FeatureSettings
+    from pipeline_lib.features.settings import FeatureSettings, own_output
     from pipeline_lib.storage.store import scratch_store
 
     defaults = Defaults(params)
@@ -59,7 +59,7 @@ def embed(
             embedder = embedding.by_model(model, stream, defaults.machine(device), store, is_ego=ego)
         else:
             settings = defaults.section("features", FeatureSettings, **options)
-            settings = settings if params else embedding.own_output(settings)
+            settings = settings if params else own_output(settings)
             embedder = embedding.by_backbone(settings, defaults.machine(device), store)
         written = embedding.embed_videos(videos, out, embedder)
     show(written, as_json)

@@ -41,8 +41,6 @@ class Player:
     lead: float
     """The second of the first file at which the take starts. It is negative for a camera that started late."""
 
-    seconds: float
-
 
 def players(root: Path, views: list[View]) -> list[Player]:
     """A take's videos, first those that show its start."""
@@ -50,5 +48,5 @@ def players(root: Path, views: list[View]) -> list[Player]:
     for view in views:
         files, span = media_of((root / view.path).absolute())
         if not view.rows_per_second:
-            found.append(Player(files, (span[0] if span else 0) - view.offset_seconds, view.seconds))
+            found.append(Player(files, (span[0] if span else 0) - view.offset_seconds))
     return sorted(found, key=lambda player: max(0, -player.lead))

@@ -64,10 +64,11 @@ def _list_takes(
     files = list_files(root / base, catalog) if features.folder else files
     media = [file for file in files if file[file.rfind(".") :].lower() in suffixes]
     pattern = Pattern(settings.pattern or recognize(media) or USUAL, suffixes)
+    only_take = root.resolve().name.lstrip(".")
     parts: dict[tuple[str, ...], dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
         if (found := pattern.fields(file)) and (not pattern.is_any_file or could_be_video(file)):
-            take = found.get("take", root.resolve().name.lstrip("."))
+            take = found.get("take", only_take)
             camera, part = found.get("camera", _ONLY_CAMERA), found.get("part", "")
             own = parts[take, *(found.get(name, "") for name in ("split", "activity", "environment"))]
             own[camera].append((part, (base / file).as_posix() if features.folder else file))
