@@ -1,5 +1,6 @@
 # Stages depend on data/code/<stage>.json, which `index` writes: a digest of the code that each imports.
 # A group's stages must all have the same number of entries, so a model that needs less names an input twice.
+# DVC runs them in this order, each after what it depends on. So steps are found first, and captions and PRISM come last.
 stages:
   simulate: # it runs before `index`, which therefore only reports a change to its code
     cmd: python -m stages.simulate
@@ -23,15 +24,16 @@ stages:
     params: [features, dataset.max_failed_share]
     outs: [data/features, data/problems/features.parquet]
 
-  patches:
-    cmd: python -m stages.patches
+  label:
+    cmd: python -m stages.label
     deps:
-      - data/code/patches.json
+      - data/code/label.json
       - data/index/takes.parquet
       - data/index/views.parquet
-      - data/features/index.parquet
-    params: [share_patches, models.prism.prism, prism.patches, features]
-    outs: [data/patches, data/problems/patches.parquet]
+      - data/index/steps.parquet
+      - data/features
+      - data/models/labelling/supervised
+    outs: [data/labels, data/problems/label.parquet]
 
   rank:
     cmd: python -m stages.rank
@@ -42,29 +44,6 @@ stages:
       - data/index/pose_files.parquet
     params: [ranking, poses]
     outs: [data/rankings, data/problems/rank.parquet]
-
-  caption:
-    cmd: python -m stages.caption
-    deps:
-      - data/code/caption.json
-      - data/index/takes.parquet
-      - data/index/views.parquet
-      - data/index/steps.parquet
-      - data/index/narrations.parquet
-    params: [caption]
-    outs: [data/captions, data/problems/caption.parquet]
-
-  embed_text:
-    cmd: python -m stages.embed_text
-    deps: [data/code/embed_text.json, data/index/transfer.json, data/captions]
-    params: [text]
-    outs: [data/text/captions.parquet, data/problems/embed_text.parquet]
-
-  embed_steps:
-    cmd: python -m stages.embed_steps
-    deps: [data/code/embed_steps.json, data/index/steps.parquet, data/index/step_text.parquet, data/index/transfer.json]
-    params: [text]
-    outs: [data/text/steps.parquet, data/problems/embed_steps.parquet]
 
   train_labelling:
     foreach:
@@ -93,45 +72,64 @@ stages:
         - data/curves/labelling/${key}.csv
         - data/problems/train_labelling@${key}.parquet
 
-  label:
-    cmd: python -m stages.label
+  evaluate_labelling:
+    cmd: python -m stages.evaluate_labelling
     deps:
-      - data/code/label.json
+      - data/code/evaluate_labelling.json
+      - data/index/takes.parquet
+      - data/index/steps.parquet
+      - data/models/labelling
+      - data/features
+      - data/rankings/evaluation.parquet
+    params: [evaluate]
+    outs: [data/predictions/labelling, data/evaluation/labelling, data/problems/evaluate@labelling.parquet]
+
+  train_subactions:
+    foreach:
+      crossfit: {section: crossfit, ranking: rankings/training}
+      crossfit_single: {section: crossfit, ranking: index/takes}
+      cte: {section: cte, ranking: index/takes}
+      ude: {section: ude, ranking: index/takes}
+      asot: {section: asot, ranking: index/takes}
+    do:
+      cmd: python -m stages.train_subactions ${key}
+      deps:
+        - data/code/train_subactions.json
+        - data/index/takes.parquet
+        - data/index/steps.parquet
+        - data/index/transfer.json
+        - data/${input}
+        - data/${item.ranking}.parquet
+      params:
+        - input
+        - models.subactions.${key}
+        - subactions.steps
+        - subactions.${item.section}
+        - transfer
+        - seed
+      outs:
+        - data/models/subactions/${key}
+        - data/curves/subactions/${key}.csv
+        - data/problems/train_subactions@${key}.parquet
+
+  evaluate_subactions:
+    cmd: python -m stages.evaluate_subactions
+    deps:
+      - data/code/evaluate_subactions.json
       - data/index/takes.parquet
       - data/index/views.parquet
       - data/index/steps.parquet
-      - data/features
-      - data/models/labelling/supervised
-    outs: [data/labels, data/problems/label.parquet]
+      - data/models/subactions
+      - data/${input}
+      - data/rankings/training.parquet
+    params: [evaluate, input]
+    outs: [data/predictions/subactions, data/evaluation/subactions, data/problems/evaluate@subactions.parquet]
 
-  train_prism:
-    cmd: python -m stages.train_prism
-    deps:
-      - data/code/train_prism.json
-      - data/index/takes.parquet
-      - data/index/views.parquet
-      - data/index/transfer.json
-      - data/features
-      - data/captions/captions.parquet
-      - data/text/captions.parquet
-    params: [models.prism.prism, prism, features, text, transfer, seed]
-    outs: [data/models/prism/prism, data/prism, data/curves/prism/prism.csv, data/problems/train_prism.parquet]
-
-  train_prism_direct:
-    cmd: python -m stages.train_prism prism_direct
-    deps:
-      - data/code/train_prism.json
-      - data/index/takes.parquet
-      - data/index/views.parquet
-      - data/index/transfer.json
-      - data/features
-      - data/captions/captions.parquet
-      - data/text/captions.parquet
-    params: [models.prism.prism_direct, prism, prism_direct, features, text, transfer, seed]
-    outs:
-      - data/models/prism/prism_direct
-      - data/curves/prism/prism_direct.csv
-      - data/problems/train_prism@prism_direct.parquet
+  embed_steps:
+    cmd: python -m stages.embed_steps
+    deps: [data/code/embed_steps.json, data/index/steps.parquet, data/index/step_text.parquet, data/index/transfer.json]
+    params: [text]
+    outs: [data/text/steps.parquet, data/problems/embed_steps.parquet]
 
   align:
     cmd: python -m stages.align
@@ -175,6 +173,18 @@ stages:
         - data/curves/grounding/${key}.csv
         - data/problems/train_grounding@${key}.parquet
 
+  evaluate_grounding:
+    cmd: python -m stages.evaluate_grounding
+    deps:
+      - data/code/evaluate_grounding.json
+      - data/index/takes.parquet
+      - data/index/steps.parquet
+      - data/models/grounding
+      - data/aligned
+      - data/rankings/evaluation.parquet
+    params: [evaluate, grounding.windows.chunk_seconds]
+    outs: [data/predictions/grounding, data/evaluation/grounding, data/problems/evaluate@grounding.parquet]
+
   train_recognition:
     foreach:
       plain: {ranking: index/takes}
@@ -205,58 +215,6 @@ stages:
         - data/curves/recognition/${key}.csv
         - data/problems/train_recognition@${key}.parquet
 
-  train_subactions:
-    foreach:
-      crossfit: {section: crossfit, ranking: rankings/training}
-      crossfit_single: {section: crossfit, ranking: index/takes}
-      cte: {section: cte, ranking: index/takes}
-      ude: {section: ude, ranking: index/takes}
-      asot: {section: asot, ranking: index/takes}
-    do:
-      cmd: python -m stages.train_subactions ${key}
-      deps:
-        - data/code/train_subactions.json
-        - data/index/takes.parquet
-        - data/index/steps.parquet
-        - data/index/transfer.json
-        - data/${input}
-        - data/${item.ranking}.parquet
-      params:
-        - input
-        - models.subactions.${key}
-        - subactions.steps
-        - subactions.${item.section}
-        - transfer
-        - seed
-      outs:
-        - data/models/subactions/${key}
-        - data/curves/subactions/${key}.csv
-        - data/problems/train_subactions@${key}.parquet
-
-  evaluate_labelling:
-    cmd: python -m stages.evaluate_labelling
-    deps:
-      - data/code/evaluate_labelling.json
-      - data/index/takes.parquet
-      - data/index/steps.parquet
-      - data/models/labelling
-      - data/features
-      - data/rankings/evaluation.parquet
-    params: [evaluate]
-    outs: [data/predictions/labelling, data/evaluation/labelling, data/problems/evaluate@labelling.parquet]
-
-  evaluate_grounding:
-    cmd: python -m stages.evaluate_grounding
-    deps:
-      - data/code/evaluate_grounding.json
-      - data/index/takes.parquet
-      - data/index/steps.parquet
-      - data/models/grounding
-      - data/aligned
-      - data/rankings/evaluation.parquet
-    params: [evaluate, grounding.windows.chunk_seconds]
-    outs: [data/predictions/grounding, data/evaluation/grounding, data/problems/evaluate@grounding.parquet]
-
   evaluate_recognition:
     cmd: python -m stages.evaluate_recognition
     deps:
@@ -270,6 +228,74 @@ stages:
       - data/rankings/evaluation.parquet
     params: [evaluate, input]
     outs: [data/predictions/recognition, data/evaluation/recognition, data/problems/evaluate@recognition.parquet]
+
+  evaluate_ranking:
+    cmd: python -m stages.evaluate_ranking
+    deps:
+      - data/code/evaluate_ranking.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/index/narrations.parquet
+      - data/rankings/choices.parquet
+      - data/simulation/visibility.parquet
+    params: [evaluate]
+    outs: [data/predictions/ranking, data/evaluation/ranking, data/problems/evaluate@ranking.parquet]
+
+  caption:
+    cmd: python -m stages.caption
+    deps:
+      - data/code/caption.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/index/steps.parquet
+      - data/index/narrations.parquet
+    params: [caption]
+    outs: [data/captions, data/problems/caption.parquet]
+
+  embed_text:
+    cmd: python -m stages.embed_text
+    deps: [data/code/embed_text.json, data/index/transfer.json, data/captions]
+    params: [text]
+    outs: [data/text/captions.parquet, data/problems/embed_text.parquet]
+
+  patches:
+    cmd: python -m stages.patches
+    deps:
+      - data/code/patches.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/features/index.parquet
+    params: [share_patches, models.prism.prism, prism.patches, features]
+    outs: [data/patches, data/problems/patches.parquet]
+
+  train_prism:
+    cmd: python -m stages.train_prism
+    deps:
+      - data/code/train_prism.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/index/transfer.json
+      - data/features
+      - data/captions/captions.parquet
+      - data/text/captions.parquet
+    params: [models.prism.prism, prism, features, text, transfer, seed]
+    outs: [data/models/prism/prism, data/prism, data/curves/prism/prism.csv, data/problems/train_prism.parquet]
+
+  train_prism_direct:
+    cmd: python -m stages.train_prism prism_direct
+    deps:
+      - data/code/train_prism.json
+      - data/index/takes.parquet
+      - data/index/views.parquet
+      - data/index/transfer.json
+      - data/features
+      - data/captions/captions.parquet
+      - data/text/captions.parquet
+    params: [models.prism.prism_direct, prism, prism_direct, features, text, transfer, seed]
+    outs:
+      - data/models/prism/prism_direct
+      - data/curves/prism/prism_direct.csv
+      - data/problems/train_prism@prism_direct.parquet
 
   evaluate_retrieval:
     cmd: python -m stages.evaluate_retrieval
@@ -287,31 +313,6 @@ stages:
     params: [evaluate, features, prism.patches, caption.window_seconds]
     outs: [data/predictions/retrieval, data/evaluation/retrieval, data/problems/evaluate@retrieval.parquet]
 
-  evaluate_subactions:
-    cmd: python -m stages.evaluate_subactions
-    deps:
-      - data/code/evaluate_subactions.json
-      - data/index/takes.parquet
-      - data/index/views.parquet
-      - data/index/steps.parquet
-      - data/models/subactions
-      - data/${input}
-      - data/rankings/training.parquet
-    params: [evaluate, input]
-    outs: [data/predictions/subactions, data/evaluation/subactions, data/problems/evaluate@subactions.parquet]
-
-  evaluate_ranking:
-    cmd: python -m stages.evaluate_ranking
-    deps:
-      - data/code/evaluate_ranking.json
-      - data/index/takes.parquet
-      - data/index/views.parquet
-      - data/index/narrations.parquet
-      - data/rankings/choices.parquet
-      - data/simulation/visibility.parquet
-    params: [evaluate]
-    outs: [data/predictions/ranking, data/evaluation/ranking, data/problems/evaluate@ranking.parquet]
-
   evaluate: # evaluate@<task> is another name for each of the stages above
     foreach: [labelling, grounding, recognition, retrieval, subactions, ranking]
     do:
@@ -326,10 +327,11 @@ stages:
       - data/rankings
       - data/captions
       - data/curves
+      - data/labels
       - data/predictions
       - data/evaluation
       - data/problems
-    params: [poses, ranking.hand_distance]
+    params: [poses, ranking.hand_distance, evaluate, features.rows_per_second]
     outs:
       - data/results/scores.parquet
       - data/results/measures.parquet
@@ -337,6 +339,10 @@ stages:
       - data/results/headlines.csv
       - data/report
     metrics: [data/results/metrics.json]
+
+  baseline: # commits the first run's dvc.lock, without which an experiment has nothing to be compared with
+    cmd: python -m stages.baseline
+    deps: [data/results/metrics.json]
 
 plots:
   - Headline scores:

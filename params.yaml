@@ -17,6 +17,7 @@ machine:
   stall_seconds: 60 # a file whose reading makes no progress for this long is given up
   store: .store # where features, captions and checkpoints are kept between runs
   link_outputs: false # true hard-links features from the store; never write to those files
+  commit_baseline: true # the first whole `dvc repro` commits dvc.lock and params.yaml, as the baseline of experiments
 
 dataset:
   root: null # an Ego-Exo4D download, a LeRobot data set or a folder of takes; null is the simulated demo
@@ -304,3 +305,4 @@ evaluate:
   splits: [val, test] # takes of these splits are reported
   resamples: 1000 # for the intervals
   strict_iou: false # the authors' code counts an IoU only above the threshold
+  gallery_takes: 40 # retrieval searches among at most so many takes at a time; null is all, at the square of the cost

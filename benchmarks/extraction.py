@@ -1,11 +1,14 @@
 """Extraction in video seconds a second: ours, its peers and its two ceilings, with one model on the same files.
 
-python -m benchmarks.extraction [--model TIMM_NAME] [--footage FILE]    torchcodec must be installed, with FFmpeg
+python -m benchmarks.extraction [--model TIMM_NAME] [--footage FILE] [--rates 1,4]
+
+The torchcodec peer needs that package, and FFmpeg.
 """
 
 import argparse
 import functools
 import importlib.util
+import itertools
 import tempfile
 import time
 from collections.abc import Callable
@@ -35,22 +38,27 @@ CLIP_SECONDS = 10
 BATCH, REPEATS = (256, 1) if ON_GPU else (16, 2)
 EGO_EXO4D_HOURS = 1286
 
-Reader = Callable[[Path], np.ndarray]
+Reader = Callable[[Path, int], np.ndarray]
 
 
-def by_decord(path: Path, threads: int = 1) -> np.ndarray:
+def frame_numbers(frames: int, rate: int) -> list[int]:
+    """The frames that are on screen in the middle of each row."""
+    return ((2 * np.arange(frames * rate // footage.RATE) + 1) * footage.RATE // (2 * rate)).tolist()
+
+
+def by_decord(path: Path, rate: int, threads: int = 1) -> np.ndarray:
     import decord
 
     reader = decord.VideoReader(str(path), width=SIDE, height=SIDE, num_threads=threads)
-    return reader.get_batch(range(footage.RATE // 2, len(reader), footage.RATE)).asnumpy()
+    return reader.get_batch(frame_numbers(len(reader), rate)).asnumpy()
 
 
-def by_torchcodec(path: Path) -> np.ndarray:
+def by_torchcodec(path: Path, rate: int) -> np.ndarray:
     from torchcodec.decoders import VideoDecoder
     from torchcodec.transforms import Resize
 
     decoder = VideoDecoder(path, dimension_order="NHWC", num_ffmpeg_threads=1, transforms=[Resize((SIDE, SIDE))])
-    return decoder.get_frames_in_range(footage.RATE // 2, len(decoder), footage.RATE).data.numpy()
+    return decoder.get_frames_at(frame_numbers(len(decoder), rate)).data.numpy()
 
 
 def through_model(extractor: Extractor, frames: np.ndarray) -> np.ndarray:
@@ -67,22 +75,25 @@ def ours(extractor: Extractor, paths: list[Path]) -> np.ndarray:
 
 
 def usual_script(extractor: Extractor, paths: list[Path]) -> np.ndarray:
-    return np.concatenate([through_model(extractor, by_decord(path, threads=0)) for path in paths])
+    return np.concatenate(
+        [through_model(extractor, by_decord(path, extractor.frames_per_second, threads=0)) for path in paths]
+    )
 
 
 def in_a_loader(read: Reader, extractor: Extractor, paths: list[Path]) -> np.ndarray:
-    loader: DataLoader = DataLoader(paths, None, num_workers=CORES, collate_fn=read, prefetch_factor=2)  # type: ignore[arg-type]
+    at_its_rate = functools.partial(read, rate=extractor.frames_per_second)  # type: ignore[call-arg]
+    loader: DataLoader = DataLoader(paths, None, num_workers=CORES, collate_fn=at_its_rate, prefetch_factor=2)  # type: ignore[arg-type]
     return np.concatenate([through_model(extractor, frames) for frames in loader])
 
 
 def decoding_alone(extractor: Extractor, paths: list[Path]) -> None:
-    jobs = [DecodeJob(path, 1, extractor.framing, "pyav") for path in paths]
+    jobs = [DecodeJob(path, extractor.frames_per_second, extractor.framing, "pyav") for path in paths]
     for _ in run_in_workers(decode, jobs, workers=CORES, stall_seconds=600):
         pass
 
 
 def compare(name: str, extractor: Extractor, paths: list[Path], seconds: int) -> None:
-    frames = by_decord(paths[0])
+    frames = by_decord(paths[0], extractor.frames_per_second)
     contenders: dict[str, Callable[[Extractor, list[Path]], object]] = {
         "ours": ours,
         "usual script": usual_script,
@@ -117,16 +128,20 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="vit_base_patch16_siglip_224" if ON_GPU else "resnet18")
     parser.add_argument("--footage", type=Path)
+    parser.add_argument("--rates", default="1,4", help="rows a second")
     options = parser.parse_args()
     defaults = Defaults()
     with tempfile.TemporaryDirectory() as scratch:
         save_for_hf(timm.create_model(options.model), Path(scratch, "model"), safe_serialization=True)  # random weights
-        settings = defaults.section("features", FeatureSettings, size=(SIDE, SIDE), layers=[-1], pooling="output")
         machine = replace(defaults.machine(), batch_size=BATCH)
-        extractor = Extractor(locate_model("model", Path(scratch)), settings, machine)
-        for size, turns in [((footage.WIDTH, footage.HEIGHT), 30 if ON_GPU else 6), ((1920, 1080), 6 if ON_GPU else 3)]:
+        sizes = [((footage.WIDTH, footage.HEIGHT), 32 if ON_GPU else 8), ((1920, 1080), 8 if ON_GPU else 4)]
+        for rate, (size, rows) in itertools.product(map(int, options.rates.split(",")), sizes):
+            changes = {"size": (SIDE, SIDE), "layers": [-1], "pooling": "output", "rows_per_second": rate}
+            settings = defaults.section("features", FeatureSettings, **changes)
+            extractor = Extractor(locate_model("model", Path(scratch)), settings, machine)
+            turns = max(1, rows // rate)
             pictures = footage.back_and_forth(options.footage) if options.footage else footage.drifting_texture()
             clip = footage.encode(Path(scratch, "clip.mp4"), pictures, CLIP_SECONDS, size)
             count = CORES * (4 if ON_GPU else 2)
             videos = [footage.repeat(clip, Path(scratch, f"{number}.mp4"), turns) for number in range(count)]
-            compare(f"{size[0]}x{size[1]}", extractor, videos, count * turns * CLIP_SECONDS)
+            compare(f"{size[0]}x{size[1]} at {rate} a second", extractor, videos, count * turns * CLIP_SECONDS)

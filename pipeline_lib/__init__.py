@@ -16,6 +16,10 @@ _HOMES = {
     "segment": "api.segmenting",
     "sync": "api.syncing",
     "cut": "api.cutting",
+    "doctor": "api.diagnosis",
+    "plan": "api.planning",
+    "compare": "api.comparing",
+    "report_take": "api.reporting",
     "TakeDataset": "api.dataset",
     "InputError": "runtime.errors",
 }

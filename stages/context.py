@@ -4,14 +4,15 @@ import functools
 import operator
 import os
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pipeline_lib.runtime.digests import file_digest, folder_digest
 from pipeline_lib.runtime.errors import InputError, Problem
-from pipeline_lib.runtime.machine import MachineSettings
-from pipeline_lib.runtime.progress import run_program, summarize_problems
+from pipeline_lib.runtime.machine import MachineSettings, used_devices
+from pipeline_lib.runtime.progress import log, run_program, summarize_problems
 from pipeline_lib.runtime.settings import load_yaml, parse_section
 from pipeline_lib.storage.schemas import PROBLEMS
 from pipeline_lib.storage.store import Store, key_of
@@ -96,7 +97,7 @@ class Stage:
             raise InputError(self.name, cause, "Mend the files listed above, or raise the share.")
 
 
-def run_stage(name: str, work: Callable[[Stage], None]) -> None:
+def run_stage(name: str, work: Callable[[Stage], None], *, lists_problems: bool = True) -> None:
     """Runs a stage as a program.
 
     A command-line argument names the variant. Problems are written and shown even if the stage fails.
@@ -105,10 +106,14 @@ def run_stage(name: str, work: Callable[[Stage], None]) -> None:
     def run() -> None:
         stage = Stage("@".join([name, *sys.argv[1:2]]))
         path = DATA / "problems" / f"{stage.name}.parquet"
+        started = time.monotonic()
+        used_devices.clear()
         try:
             work(stage)
+            devices = ", ".join(sorted(used_devices)) or "cpu"
+            log.info("%s took %.0f s on %s.", stage.name, time.monotonic() - started, devices)
         finally:
-            if stage.writes:
+            if stage.writes and lists_problems:
                 write_table(path, stage.problems, PROBLEMS)
                 summarize_problems(stage.problems, path.as_posix())
 

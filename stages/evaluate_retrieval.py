@@ -19,16 +19,20 @@ def evaluate(stage: Stage) -> Results:
 
     device = choose_device(stage.machine.device)
     catalog = read_index(INDEX, "takes", "views", "steps", "narrations")
+    settings = stage.section("evaluate", EvaluationSettings)
+    reported = {take.take for take in catalog.takes if take.split in settings.splits}
+    captions = [row for row in read_rows(CAPTIONS, schemas.CAPTIONS) if row["take"] in reported]
+    texts = {row[kind] for row in captions for kind in ("invariant", "variant")}
     return PrismEvaluation(
         models={name: Prism.load(folder).to(device) for name, folder in trained_models("prism").items()},
         catalog=catalog,
         tokens=token_source(stage, catalog, stage.section("prism.patches", PatchSettings)),
         features=FEATURES,
         invariant=STREAMS / "invariant",
-        captions=read_rows(CAPTIONS, schemas.CAPTIONS),
-        text=TextVectors.read(DATA / "text/captions.parquet"),
+        captions=captions,
+        text=TextVectors.read(DATA / "text/captions.parquet", only=texts),
         window_seconds=stage.section("caption.window_seconds", float),
-        settings=stage.section("evaluate", EvaluationSettings),
+        settings=settings,
     ).run()
 
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from pipeline_lib.evaluation.scores import NOTES, Results
 from pipeline_lib.evaluation.verdicts import write_verdicts
+from pipeline_lib.report.summary import headlines, score_lines
+from pipeline_lib.runtime.progress import log
 from pipeline_lib.storage.files import mark_left_out, write_text
 from pipeline_lib.storage.schemas import SCORES
 from pipeline_lib.storage.tables import write_table
@@ -29,5 +31,7 @@ def write_results(stage: Stage, results: Results) -> None:
     write_verdicts(DATA / "evaluation" / stage.variant, results.scores, models)
     if results.notes:
         write_text(DATA / "evaluation" / stage.variant / NOTES, "\n".join(results.notes) + "\n")
+    if rows := headlines(results.scores):  # so that nobody waits for the report to see a task's result
+        log.info("%s", "\n".join(score_lines(rows, "task", "model", "metric") + results.notes))
     stage.problems += results.problems
     forget_finished(stage.store)

@@ -30,9 +30,10 @@ def train(stage: Stage, job: TrainingJob) -> TrainedModel:
     settings = stage.section("prism", PrismSettings)
     machine = replace(stage.machine, device=job.device)
     text = stage.section("text", TextSettings)
-    vectors = TextVectors.read(_TEXT)
     if stage.variant:
         settings = replace(settings, **vars(stage.section(stage.variant, StreamLossSettings)))
+    # Only our losses on each stream read the captions' own vectors. Otherwise their width and recipe are enough.
+    vectors = TextVectors.read(_TEXT, only=None if settings.text_weight or settings.leak_weight else ())
     run = PrismRun(
         name=stage.variant or "prism",
         catalog=catalog,

@@ -48,7 +48,7 @@ def train_or_leave_out(
     folder = DATA / "models" / task / name
     curves = Curves()
     is_on = stage.section(f"models.{task}.{name}", bool)
-    if is_on and spreads and launching.local_rank() is None and launching.process_count(stage.machine) > 1:
+    if is_on and spreads and launching.can_launch(stage.machine):
         stage.writes = False
         return launching.launch(f"stages.train_{task}", [stage.variant] * bool(stage.variant), stage.machine)
     if launching.local_rank():
@@ -63,7 +63,7 @@ def train_or_leave_out(
             raise NotTrainable("transfer.models has no such model", "Train it there, or switch it off here.")
         else:
             with resumable(stage.store, lambda: stage.key(INDEX / "transfer.json", *inputs)):
-                with launching.joined(stage.machine) as device:
+                with launching.joined(stage.machine.device) as device:
                     trained = train(stage, TrainingJob(source, source is None or transfer.fine_tune, device))
                 if stage.writes:
                     trained.save(folder)

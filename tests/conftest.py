@@ -24,11 +24,13 @@ def samples():
     return Path(os.environ["CROSSVIEW_SAMPLES"])
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     """Runs outside any workspace, with a cache folder of its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / ".cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))  # for the commands that a test starts
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))  # so that they find `tests` and `benchmarks` too
     return tmp_path
 
 

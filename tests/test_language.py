@@ -12,6 +12,7 @@ from PIL import Image
 from pipeline_lib.cli.upgrading import upgrade_workspace
 from pipeline_lib.datasets.catalog import Narration
 from pipeline_lib.geometry.poses import unit
+from pipeline_lib.language import bert_text
 from pipeline_lib.language.captions import write_captions
 from pipeline_lib.language.clips import list_clips
 from pipeline_lib.language.leaks import measure_leaks
@@ -198,6 +199,19 @@ def test_a_dense_layer_is_applied_but_not_for_a_model_that_was_trained_without_i
     assert set(earlier.recipe) == {"encoder", "max_tokens", "revision"}
     for each in (new, earlier):
         np.testing.assert_allclose(embed_like(texts, each.recipe, tmp_path, MACHINE), each.vectors, atol=1e-5)
+
+
+def test_our_own_bert_gives_the_values_of_sentence_transformers(with_dense_layer, tmp_path, monkeypatch, caplog):
+    files = locate_model(str(with_dense_layer), tmp_path)
+    write_json(with_dense_layer / "sentence_bert_config.json", {"max_seq_length": 12, "do_lower_case": False})
+    assert not isinstance(TextEncoder(files, CPU, 64, plain=False)._model, bert_text.BertText)
+    write_json(with_dense_layer / "modules.json", json.loads((with_dense_layer / "modules.json").read_text())[:2])
+    texts, ours = ["cut it [SEP] up", " Stir ", "pour the tea " * 9], TextEncoder(files, CPU, 64, plain=False)
+    assert isinstance(ours._model, bert_text.BertText)
+    found = ours.embed(texts, 3)
+    assert "only the first 12 tokens" in caplog.text
+    monkeypatch.setattr(bert_text, "can_run", lambda *_: False)
+    np.testing.assert_allclose(found, TextEncoder(files, CPU, 64, plain=False).embed(texts, 3), atol=1e-5)
 
 
 def test_models_from_an_earlier_release_are_transferred_with_their_own_encoding(with_dense_layer, tmp_path, run):

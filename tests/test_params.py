@@ -70,4 +70,9 @@ def test_the_presets_are_valid_and_egoexo4d_has_the_papers_sizes():
         200,
         5,
     )
-    assert full.caption.max_model_clips is None
+    assert full.caption.max_model_clips is None and full.grounding.windows.hop_seconds == 64
+    papers = params(**load_preset("egoexo4d_full"))
+    assert (full.prism.training.epochs, papers.prism.training.epochs) == (
+        2,
+        6,
+    ) and full.prism.network == papers.prism.network

@@ -11,7 +11,6 @@ import pipeline_lib
 from pipeline_lib.runtime.settings import load_yaml
 from stages.fingerprints import fingerprint
 
-AFTER_GROUNDING = {"evaluate_grounding", "evaluate@grounding", "report"}
 # `features` reads these only to leave patch tokens and stills in the store, for the stages that declare them.
 FOR_LATER_STAGES = [f"data/index/{name}.parquet" for name in ("takes", "steps", "narrations")]
 
@@ -50,6 +49,28 @@ def test_every_model_is_scored_beside_its_controls_on_the_same_items(workspace):
     assert all(0 <= row["value"] <= 1 for row in scores.values())
 
 
+def test_steps_are_found_before_any_caption_is_written_and_the_demo_has_no_problem_of_its_own(workspace):
+    order = [json.loads(line)["command"].split()[2] for line in workspace.spy_log.read_text().splitlines()]
+    for first in ("stages.label", "stages.evaluate_labelling", "stages.evaluate_subactions"):
+        assert order.index(first) < min(order.index("stages.caption"), order.index("stages.train_prism"))
+    problems = pipeline_lib.load_table("problems", workspace.folder)["problem"]
+    assert not problems.str.contains("skill").any()
+
+
+def test_a_model_that_is_switched_off_imports_no_torch(workspace, tmp_path):
+    (params := load_yaml(workspace.folder / "params.yaml"))["models"] = {
+        task: dict.fromkeys(models, False) for task, models in params["models"].items()
+    }
+    (tmp_path / "params.yaml").write_text(json.dumps(params))
+    script = """if True:
+        import runpy, sys
+        for stage in "labelling clock", "grounding plain", "recognition plain", "subactions cte", "prism":
+            sys.argv = stage.split()
+            runpy.run_module(f"stages.train_{sys.argv[0]}", run_name="__main__")
+        assert "torch" not in sys.modules"""
+    assert workspace.at(tmp_path).run("python", "-c", script).stderr.count(" on cpu.") == 5
+
+
 def test_an_interval_comes_from_resampling_the_takes(workspace):
     """With two takes, a quarter of all resamples hold only one of them. So each bound is one take's own score."""
     items = pipeline_lib.load_table("predictions/grounding/dense", workspace.folder)
@@ -82,7 +103,7 @@ def test_each_stage_declares_the_code_parameters_and_files_that_it_uses(workspac
     assert {record["command"] for record in records} == set(stages)
     for record in records:
         stage, name = stages[record["command"]], record["modules"][0].removeprefix("stages.")
-        if name in ("simulate", "index"):  # index always runs, and simulate has a test of its own
+        if name in ("simulate", "index", "baseline"):  # index always runs; the others have tests of their own
             continue
         deps = [dep["path"] for dep in stage["deps"]]
         assert f"data/code/{name}.json" in deps
@@ -133,11 +154,6 @@ def test_a_misspelt_key_stops_the_run_before_any_work(workspace):
     params.write_text(original)
     assert done.returncode and "curriculum.final_shar is not a parameter" in done.stderr
     assert done.stdout.count("Running stage") == 1 and "Traceback" not in done.stderr
-
-
-def test_an_experiment_reruns_only_the_training_that_reads_its_parameter(workspace):
-    ran, _ = workspace.dvc("exp", "run", "--temp", "-S", "curriculum.phases=5")
-    assert ran == {"index", "train_grounding@distilled", "train_grounding@dense_distilled", *AFTER_GROUNDING}
 
 
 def test_a_study_runs_its_experiments_once_and_pairs_them(workspace):

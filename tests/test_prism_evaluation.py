@@ -2,6 +2,7 @@ import ast
 import json
 import os
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from pipeline_lib.metrics import phases, similarities
 from pipeline_lib.metrics.segments import class_counts
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.tasks.prism.evaluate import egoexolearn as tasks
-from pipeline_lib.tasks.prism.evaluate.embedding import POOLINGS, ClipEmbeddings
+from pipeline_lib.tasks.prism.evaluate.embedding import POOLINGS, ClipEmbeddings, deal_galleries
 from pipeline_lib.tasks.prism.evaluate.phases import PhaseSet, PhaseVideo, evaluate_phases
 from pipeline_lib.tasks.prism.evaluate.probes import evaluate_skill
 from pipeline_lib.tasks.prism.evaluate.retrieval import best_backbone, evaluate_retrieval, evaluate_step_retrieval
@@ -36,6 +37,7 @@ def clips(takes, cameras, vector_of, activity="a", environment="e"):
     return ClipEmbeddings(
         take, camera, camera == "ego", np.column_stack([moment, moment + 1.0]), moment.astype(str),
         np.resize(activity, len(rows)), np.resize(environment, len(rows)), np.zeros(len(rows), bool),
+        np.zeros(len(rows), int),
         dict.fromkeys([*POOLINGS, "prism", "prism_variant"], vectors),
     )  # fmt: skip
 
@@ -67,6 +69,14 @@ def test_the_backbone_gets_its_best_pooling():
     both = clips("wxyz", ["ego", "a"], shifted)
     recall = values(evaluate_retrieval(both, best_backbone(both, both), 100).scores, "recall@1")
     assert recall["backbone", "ego2exo"] == 1 > recall["prism", "ego2exo"]
+
+
+def test_a_clip_searches_only_its_own_gallery_of_takes():
+    whole = clips("vwxyz", ["ego", "a"], lambda take, _, moment: np.eye(15)[3 * "vwxyz".index(take) + moment])
+    dealt = replace(whole, gallery=deal_galleries(whole.take.tolist(), 3))
+    assert sorted(np.bincount(dealt.gallery) // 6) == [2, 3] and not deal_galleries(whole.take.tolist(), None).any()
+    items = evaluate_retrieval(dealt, np.ones((30, 2)), 100).tables["predictions/retrieval/prism"]
+    assert sorted(items["gallery"].to_pylist()) == [6] * 12 + [9] * 18 and set(items["recall@1"].to_pylist()) == {1}
 
 
 def test_skill_is_ranked_within_an_activity_and_a_wrong_room_is_a_new_pair():

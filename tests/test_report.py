@@ -9,7 +9,9 @@ import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from pipeline_lib import InputError, report_take
 from pipeline_lib.report.page import sources, takes
+from tests.builders.feature_sets import feature_set, on_features
 from tests.builders.videos import write_numbered
 from tests.builders.workspace import Workspace
 
@@ -47,12 +49,61 @@ def test_the_page_stands_alone_and_the_slider_shows_each_seconds_ranks(demo, bro
         page.evaluate("Promise.all([...document.images].map(image => image.decode()))")
         == [None] * page.locator("img").count()
     )
+    assert (
+        not page.locator(".scores").first.is_visible()
+        and page.locator("section").first.get_attribute("id") == "summary"
+    )
+    page.click("summary:has-text('Grounding')")
     prior = demo.scores()["grounding", "prior", "all", "mean_recall"]
     assert (
         f"{prior['value']:.3f} {prior['low']:.3f} to {prior['high']:.3f}"
         in page.locator(".control", has_text="prior").first.inner_text()
     )
-    assert "simulated" in page.inner_text(".notice:visible") and page.locator("#prism .chart").count() == 2
+    assert (
+        "simulated" in page.locator(".notice:visible").first.inner_text() and page.locator("#prism .chart").count() == 5
+    )
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_nothing_passes_the_edge_and_no_two_labels_of_a_timeline_collide(demo, browse, width):
+    page = browse(demo.folder / "data/report/index.html")
+    page.set_viewport_size({"width": width, "height": 800})
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    boxes = np.array(
+        page.evaluate(
+            "[...document.querySelectorAll('.track span')].map(each => { const r = each.getBoundingClientRect(); return [r.left, r.top, r.right, r.bottom] })"
+        )
+    )
+    shared = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+    assert len(boxes) > 10 and not np.triu((shared > 0.5).all(axis=2), 1).any()
+
+
+def test_any_take_can_be_shown(demo, browse, tmp_path):
+    names = pl.read_parquet(demo.folder / "data/index/takes.parquet")["take"]
+    drawn = browse(demo.folder / "data/report/index.html").locator("#choice option").all_inner_texts()
+    [other] = set(names) - set(drawn)
+    demo.run("crossview", "report", "--take", other, "--out", tmp_path / "one.html")
+    page = browse(tmp_path / "one.html")
+    assert page.locator("#choice option").all_inner_texts() == [other] and page.locator("#views img").count() == 5
+    with pytest.raises(InputError, match=f"no such take. The nearest names are {other}"):
+        report_take(other + "x", workspace=demo.folder)
+    with pytest.raises(InputError, match="outside data/"):
+        report_take(other, demo.folder / "data/report/index.html", demo.folder)
+
+
+def test_unlabelled_takes_are_shown_least_sure_first(tmp_path, tiny, run, browse):
+    root = feature_set(tmp_path / "root")
+    lines = (root / "steps.csv").read_text().splitlines()
+    (root / "steps.csv").write_text("\n".join(line for line in lines if line[:2] not in ("t5", "t6", "t7")))
+    for path in root.glob("t6/*.npy"):  # its features say nothing
+        np.save(path, np.random.default_rng(0).normal(0, 0.2, np.load(path).shape))
+    workspace = on_features(tmp_path / "w", tiny, root)
+    run(workspace, "index", "features", "rank", "train_labelling@supervised", "label", "report")
+    for name in ("report", "labels"):
+        shown = browse(workspace.folder / f"data/{name}/index.html").locator("#found .lane > span").all_inner_texts()
+        takes, confidences = zip(*map(str.split, shown), strict=True)
+        assert takes[0] == "t6" and len(takes) == 3 and list(confidences) == sorted(confidences)
 
 
 def test_labels_and_captions_stay_text(tmp_path, tiny, run, browse):

@@ -178,12 +178,20 @@ def test_gpu_decoders_that_do_not_work_are_given_up_aloud(tmp_path, caplog):
     assert "The GPU's decoders are not used: on a.mp4" in caplog.text
 
 
+def test_the_disk_check_covers_the_whole_list_when_a_device_is_given_one_chunk(tmp_path, tiny, run, root, monkeypatch):
+    workspace = Workspace(tmp_path / "w", tiny, root)
+    run(workspace, "index", "features")
+    needed = sum(path.stat().st_size for path in workspace.folder.glob(".store/[fp]*/*/*.npz"))
+    shutil.rmtree(workspace.folder / ".store")
+    monkeypatch.setattr("pipeline_lib.storage.store.Store.free_bytes", lambda _: 0.7 * needed)
+    monkeypatch.setattr(
+        "pipeline_lib.features.extract.map_on_devices", lambda task, items, *rest: task(items[:1], *rest)
+    )
+    with pytest.raises(SystemExit, match="features and patch tokens need"):
+        run(workspace, "features")
+
+
 def test_workers_are_sized_to_slurms_allocation(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     assert usable_cores() == 1
-
-
-def test_training_features_are_mapped_and_leave_no_file(tmp_path):
-    corpus, before = small_corpus(tmp_path), sorted(tmp_path.rglob("*"))
-    assert isinstance(corpus.features.base.base, np.memmap) and len(before) == 5

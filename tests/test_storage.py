@@ -1,12 +1,15 @@
+import zipfile
+
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from pipeline_lib.runtime.digests import quick_digest
 from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.storage import schemas
+from pipeline_lib.storage import schemas, stacked, vectors
 from pipeline_lib.storage.files import atomic_path
 from pipeline_lib.storage.shards import ShardWriter, open_shard, shard_name, write_shard
-from pipeline_lib.storage.store import code_version, is_intact
+from pipeline_lib.storage.store import Store, code_version, is_intact
 from pipeline_lib.storage.tables import declare, read_rows, write_table
 
 
@@ -80,3 +83,45 @@ def test_a_digest_sees_an_edit_that_keeps_the_size(tmp_path, size, at):
     before, content[at] = quick_digest(path), 1
     path.write_bytes(content)
     assert quick_digest(path) != before
+
+
+def test_the_store_reads_an_item_in_full_only_until_it_is_checked_and_after_it_is_written_to(store, monkeypatch):
+    write_shard(path := store.path("features", "ab", ".npz"), np.ones((100, 10)))
+    reads, read = [], zipfile.ZipFile.testzip
+    monkeypatch.setattr(zipfile.ZipFile, "testzip", lambda archive: reads.append(1) or read(archive))
+    assert store.holds(path) and store.holds(path) and len(reads) == 1
+    path.write_bytes(path.read_bytes()[:900] + b"x" + path.read_bytes()[901:])
+    assert not store.holds(path) and not path.exists()
+
+
+def test_a_store_copies_what_its_lender_has_with_its_notes(store, tmp_path):
+    write_shard(store.path("features", "ab", ".npz"), np.ones((3, 2)))
+    store.put_json("features", "ab", ["it ends early"])
+    own = Store(tmp_path / "own", lender=store)
+    assert own.holds(own.path("features", "ab", ".npz")) and own.get_json("features", "ab") == ["it ends early"]
+    assert not own.holds(own.path("features", "cd", ".npz"))
+
+
+@pytest.mark.parametrize("most_open", [1, 100])
+def test_stacked_shards_read_as_their_concatenation_with_no_copy(tmp_path, monkeypatch, most_open):
+    monkeypatch.setattr(stacked, "_most_open_shards", lambda: most_open)
+    random = np.random.default_rng(0)
+    blocks = [random.normal(size=(rows, 3)).astype(np.float16) for rows in (4, 1, 9, 2)]
+    paths = [tmp_path / f"{number}.npz" for number in range(4)]
+    for path, block in zip(paths, blocks, strict=True):
+        write_shard(path, block)
+    shards, whole = stacked.StackedShards(paths, list(map(len, blocks))), np.concatenate(blocks)
+    for rows in (random.integers(-1, 16, (5, 7)), np.s_[::3], np.s_[14:99], 4, np.zeros((0, 2), int)):
+        np.testing.assert_array_equal(shards[rows], whole[rows], strict=True)
+    assert shards.shape == whole.shape and len(list(tmp_path.iterdir())) == 4
+
+
+def test_text_vectors_are_written_and_read_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(vectors, "_TEXTS_AT_ONCE", 2)
+    table = vectors.TextVectors(list("abcde"), np.arange(15, dtype=np.float32).reshape(5, 3), {"encoder": "x"})
+    table.write(path := tmp_path / "v.parquet")
+    assert pq.ParquetFile(path).num_row_groups == 3
+    for only, rows in [(None, [0, 1, 2, 3, 4]), ({"e", "b"}, [1, 4]), ((), [])]:
+        read = vectors.TextVectors.read(path, only)
+        np.testing.assert_array_equal(read.vectors, table.vectors[rows], strict=True)
+        assert (read.texts, read.recipe) == ([table.texts[row] for row in rows], table.recipe)

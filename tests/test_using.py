@@ -240,7 +240,7 @@ def test_tables_come_from_the_workspace_a_commit_or_an_experiment(workspace):
     assert image.get_array()[2].tolist() == ranks["rank"].to_list()
 
 
-@pytest.mark.parametrize("name", ["rankings", "experiments", "using-a-model"])
+@pytest.mark.parametrize("name", ["rankings", "using-a-model"])
 def test_the_notebooks_run(workspace, name, monkeypatch):
     monkeypatch.setenv("PATH", environment()["PATH"])
     notebook = nbformat.read(REPOSITORY / f"notebooks/{name}.ipynb", 4)

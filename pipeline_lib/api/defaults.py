@@ -24,7 +24,10 @@ def load_preset(name: str) -> dict[str, Any]:
     """The parameters that a preset changes."""
     presets = {path.stem: path for path in sorted((_HERE / "presets").glob("*.yaml"))}
     require_choice("--preset", name, ["demo", *presets])
-    return {} if name == "demo" else load_yaml(presets[name])
+    own = {} if name == "demo" else load_yaml(presets[name])
+    changes = load_preset(own.pop("extends")) if "extends" in own else {}
+    overlay(changes, own)
+    return changes
 
 
 def overlay(base: MutableMapping[str, Any], changes: Mapping[str, Any]) -> None:
@@ -40,19 +43,27 @@ class Defaults:
     """A command's settings: the shipped parameters, under those of `--params`, under its own options."""
 
     def __init__(self, params: Path | None = None, preset: str = "demo") -> None:
-        self._params = load_yaml(template_path("params.yaml"))
+        self.values = load_yaml(template_path("params.yaml"))
         self._source = params or "the options"
-        overlay(self._params, load_preset(preset))
+        overlay(self.values, load_preset(preset))
         self.given = load_yaml(params) if params else {}
-        overlay(self._params, self.given)
+        overlay(self.values, self.given)
 
     def section(self, name: str, kind: type[T], **options: Any) -> T:
         """Checks and returns one section, with these options on top. An option that is None was not given."""
         given = {key: value for key, value in options.items() if value is not None}
-        return parse_section(kind, self._params[name] | given, name, self._source)
+        return parse_section(kind, self.values[name] | given, name, self._source)
 
     def machine(self, device: str | None = None) -> MachineSettings:
         return self.section("machine", MachineSettings, device=device)
+
+    def workspace_store(self) -> Store:
+        """The store that the given params.yaml names, from the folder that it lies in."""
+        return Store(Path(self._source).parent / Path(self.machine().store).expanduser())
+
+    def store_in(self, out: Path) -> Store:
+        """A store inside a command's output folder. It copies what the lasting store already has."""
+        return Store(out / ".store", lender=self.lasting_store())
 
     def lasting_store(self) -> Store:
         """The store of `--params` or of the workspace that this runs in, and else one in the user's cache folder."""
@@ -60,7 +71,7 @@ class Defaults:
 
         here = Path("params.yaml")
         if isinstance(self._source, Path) and "store" in (self.given.get("machine") or {}):
-            return Store(self._source.parent / Path(self.machine().store).expanduser())
+            return self.workspace_store()
         if here.is_file() and {"machine", "features", "ranking"} <= load_yaml(here).keys():
-            return Store(Path(Defaults(here).machine().store).expanduser())
+            return Defaults(here).workspace_store()
         return Store(user_cache_path("crossview", appauthor=False))

@@ -23,7 +23,7 @@ from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import log
 from pipeline_lib.storage.shards import write_shard
-from pipeline_lib.storage.store import Store, scratch_store
+from pipeline_lib.storage.store import Store
 from pipeline_lib.tasks.alignment.model import Projection
 from pipeline_lib.tasks.recognition.model import Recognizer
 from pipeline_lib.training.model_folder import read_description
@@ -48,17 +48,17 @@ def embed(
     `stream` chooses between PRISM's two. `ego` tells a grounding model that the camera is head-worn.
     """
     defaults = Defaults()
-    with scratch_store() as store:
-        if model is None:
-            reader, finish = by_backbone(
-                own_output(defaults.section("features", FeatureSettings, backbone=backbone)),
-                defaults.machine(device),
-                store,
-            )
-        else:
-            refuse_both(backbone)
-            reader, finish = by_model(Path(model), stream, defaults.machine(device), store, is_ego=ego)
-        return finish(reader.rows(reader.one(Path(video)))).astype(np.float32)
+    store = defaults.lasting_store()
+    if model is None:
+        reader, finish = by_backbone(
+            own_output(defaults.section("features", FeatureSettings, backbone=backbone)),
+            defaults.machine(device),
+            store,
+        )
+    else:
+        refuse_both(backbone)
+        reader, finish = by_model(Path(model), stream, defaults.machine(device), store, is_ego=ego)
+    return finish(reader.rows(reader.one(Path(video)))).astype(np.float32)
 
 
 def refuse_both(*backbone_options: object) -> None:

@@ -74,7 +74,7 @@ def label(
     machine = defaults.machine(device)
     folder = None if model is None else Path(model, "model") if holds_model(Path(model, "model")) else Path(model)
     given = folder and Labeller.load(folder)
-    store = Store(out / ".store")
+    store = defaults.store_in(out)
     refuse_replacing(out / "steps.csv", STEP_COLUMNS, force=force, store=store)
     dataset = defaults.section("dataset", DatasetSettings)
     if steps is not None:

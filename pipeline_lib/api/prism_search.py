@@ -18,7 +18,6 @@ from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import progress
 from pipeline_lib.storage.row_time import offset_rows
 from pipeline_lib.storage.shards import RECIPE_NAME, open_shard, read_shard_index
-from pipeline_lib.storage.store import scratch_store
 from pipeline_lib.tasks.prism.data import frames_within
 from pipeline_lib.tasks.prism.model import Prism
 from pipeline_lib.training.model_folder import model_digest
@@ -46,10 +45,10 @@ def search_with_prism(
     shards = read_shard_index(streams / "invariant")
     rate = prism.rows_per_second
     if isinstance(query, Path):
-        with scratch_store() as store:
-            reader = VideoReader.of_prism(folder, machine, store, prism)
-            view = reader.one(query)
-            rows = reader.rows(view).astype(np.float32)
+        store = Defaults().lasting_store()
+        reader = VideoReader.of_prism(folder, machine, store, prism)
+        view = reader.one(query)
+        rows = reader.rows(view).astype(np.float32)
         clip = rows[frames_within(view, *span_within(view, start_seconds, end_seconds), rate, len(rows))]
         length = min(len(clip), _LONGEST_SECONDS * rate)
         similarity = _to_clip(unit(clip.mean(axis=0)))

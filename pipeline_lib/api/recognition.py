@@ -11,7 +11,6 @@ from pipeline_lib.api.defaults import Defaults
 from pipeline_lib.api.videos import VideoReader, cameras, span_within, view_of_file
 from pipeline_lib.evaluation.verdicts import warn_if_beaten
 from pipeline_lib.runtime.devices import choose_device
-from pipeline_lib.storage.store import scratch_store
 from pipeline_lib.tasks.recognition.model import PixelEncoder, Recognizer
 from pipeline_lib.video import sample_frames
 
@@ -45,10 +44,10 @@ def recognize(
     if isinstance(encoder, PixelEncoder):
         clips = [_frames_at(path, instants.astype(int), encoder.side) for path in paths]
     else:
-        with scratch_store() as store:
-            reader = VideoReader.like(recognizer.recipes["features"], folder, machine, store)
-            rows = (instants * reader.rows_per_second).astype(int)
-            clips = [reader.rows(view).take(rows, axis=0, mode="clip") for view in reader.all(paths)]
+        store = Defaults().lasting_store()
+        reader = VideoReader.like(recognizer.recipes["features"], folder, machine, store)
+        rows = (instants * reader.rows_per_second).astype(int)
+        clips = [reader.rows(view).take(rows, axis=0, mode="clip") for view in reader.all(paths)]
     with torch.no_grad():
         shares = recognizer(np.stack(clips)).mean(dim=0).softmax(dim=0).double().cpu().numpy().round(4)
     found = pl.DataFrame({"label": recognizer.classes, "probability": shares})

@@ -88,7 +88,7 @@ def segment(
         root=Path(root),
         defaults=defaults,
         device=device,
-        store=Store(out / ".store"),
+        store=defaults.store_in(out),
         view_decay=getattr(trained and trained.settings, "view_decay", settings.crossfit.view_decay),
         model=(Path(model), trained.recipes) if model and trained else None,
         mapping=Path(mapping) if mapping else None,

@@ -16,6 +16,10 @@ app = typer.Typer(
 
 for command, example in [
     (workspaces.init, "my-study --data ~/recordings --preset rig"),
+    (workspaces.doctor, "--device cuda:0"),
+    (workspaces.plan, "--json"),
+    (workspaces.report, "--take val_00_tea"),
+    (workspaces.compare, "five-phases --baseline HEAD"),
     (workspaces.upgrade, "--preset egoexo4d"),
     (workspaces.download, ""),
     (workspaces.export, "data/models/grounding/dense --out ~/my-model"),

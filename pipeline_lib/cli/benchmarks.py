@@ -8,7 +8,6 @@ from pipeline_lib.report.summary import score_lines
 from pipeline_lib.runtime.errors import InputError, require_choice
 from pipeline_lib.runtime.progress import summarize_problems
 from pipeline_lib.storage.schemas import PROBLEMS, SCORES
-from pipeline_lib.storage.store import Store
 from pipeline_lib.storage.tables import write_table
 
 
@@ -25,7 +24,7 @@ def run_benchmark(
     from pipeline_lib.api.videos import VideoReader
 
     defaults = Defaults()
-    reader = VideoReader.of_prism(model, defaults.machine(device), Store(out / ".store"))
+    reader = VideoReader.of_prism(model, defaults.machine(device), defaults.store_in(out))
     resamples = defaults.section("evaluate", EvaluationSettings).resamples
     results = (
         run_ae2(root, reader, resamples) if name == "ae2" else run_egoexolearn(root, videos, split, reader, resamples)

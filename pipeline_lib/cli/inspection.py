@@ -8,13 +8,15 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline_lib.api.inspection import Inspection
+from pipeline_lib.features.settings import FeatureSettings, PatchSettings
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import counted, sized, summarize_problems
 from pipeline_lib.storage.schemas import RANKINGS
 from pipeline_lib.storage.tables import write_table
 
 _EXAMPLES_SHOWN, _NAMES_SHOWN = 20, 8
-_BYTES_PER_SECOND = 1000 * 2 * 3  # a thousand float16 values, in the store, data/ and DVC's cache
+_BYTES_PER_VECTOR = 1000 * 2  # a thousand float16 values
+_FEATURE_COPIES = 3  # in the store, data/ and DVC's cache
 
 
 def write_rankings(root: Path, found: Inspection, out: Path) -> str:
@@ -38,7 +40,7 @@ def as_json(found: Inspection) -> str:
     return json.dumps({name: [vars(row) for row in rows] for name, rows in lists.items()}, indent=1)
 
 
-def as_text(found: Inspection) -> str:
+def as_text(found: Inspection, features: FeatureSettings, patches: PatchSettings) -> str:
     """Summarizes a data set, with its problems grouped by their remedy."""
     catalog = found.catalog
     takes = len(catalog.takes)
@@ -50,6 +52,8 @@ def as_text(found: Inspection) -> str:
     labelled = len({step.take for step in catalog.steps})
     egos = sum(view.is_ego for view in catalog.views)
     bases = f"; ranks by basis: {_bases(found.rankings)}" if found.rankings else ""
+    feature_bytes = seconds * features.rows_per_second * _BYTES_PER_VECTOR * _FEATURE_COPIES
+    token_bytes = seconds * patches.vectors_per_second(features) * _BYTES_PER_VECTOR
     facts = {
         "Layout": "; ".join([catalog.layout, *catalog.understood]),
         "Tables": _some(list(catalog.tables_read)),
@@ -59,7 +63,8 @@ def as_text(found: Inspection) -> str:
         "Labels": f"{counted(len(catalog.steps), 'step')} in {labelled} of {takes} takes; "
         f"{len(catalog.classes)} classes; {counted(len(catalog.narrations), 'narration')}",
         "Poses": f"files for {posed} of {takes} takes{bases}",
-        "Disk": f"{sized(seconds * _BYTES_PER_SECOND)} for each 1,000 values of a feature",
+        "Disk": f"for each 1,000 values of the backbone, {sized(feature_bytes)} of features and {sized(token_bytes)} "
+        "of PRISM's patch tokens; `crossview plan` in a workspace gives the whole run's",
         "Problems": str(len(found.problems) or "none"),
     }
     lines = [f"{name:<10}{fact}" for name, fact in facts.items()]

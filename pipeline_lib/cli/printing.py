@@ -1,9 +1,10 @@
 """A command's answer as a table or as JSON, and as the files that were asked for."""
 
 import json
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -12,10 +13,13 @@ from pipeline_lib.datasets.names import VIDEO_SUFFIXES
 from pipeline_lib.report import plain_text
 from pipeline_lib.report.summary import score_lines
 from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.runtime.progress import counted, log
+from pipeline_lib.runtime.progress import counted, log, sized
 from pipeline_lib.storage.files import write_text
 from pipeline_lib.storage.schemas import SCORES
 from pipeline_lib.storage.tables import read_rows
+
+if TYPE_CHECKING:
+    from pipeline_lib.api.comparing import Comparison
 
 _SEGMENTS_SHOWN = 40
 _SEGMENT_SCORES = ("mof", "moc", "miou", "f1")
@@ -45,6 +49,71 @@ def show_segmentation(segments: pl.DataFrame, out: Path, as_json: bool) -> None:
         unit = "frame" if segments["start_seconds"].null_count() else "seconds"
         show(segments.select("activity", "take", "step", f"start_{unit}", f"end_{unit}").head(_SEGMENTS_SHOWN), as_json)
     log.info("Wrote %s, with timelines, to %s.", counted(len(segments), "segment"), out)
+
+
+def show_plan(stages: pl.DataFrame, free_bytes: int, as_json: bool) -> None:
+    """Prints each stage's cost and the whole run's, and warns if the store's disk is too small for it."""
+    known = stages.drop_nulls()
+    sums, peaks = known.sum().row(0, named=True), known.max().row(0, named=True)
+    disk_bytes = sums["disk_bytes"] - sums["temporary_bytes"] + peaks["temporary_bytes"]
+    if as_json:
+        show(stages, as_json)
+    else:
+        whole = peaks | {"stage": "the whole run", "seconds": sums["seconds"], "disk_bytes": disk_bytes}
+        sizes = {"disk": "disk_bytes", "of it temporary": "temporary_bytes", "memory": "memory_bytes"}
+        sizes |= {"GPU memory": "gpu_memory_bytes"} if peaks["gpu_memory_bytes"] else {}
+        cells = [
+            [row["stage"], _duration(row["seconds"]), *(sized(row[column]) for column in sizes.values())]
+            for row in [*known.to_dicts(), whole]
+        ]
+        print("\n".join(plain_text.aligned([["stage", "time", *sizes], *cells])))
+    log.info(
+        "This is an estimate, for this machine with nothing else to do. The store's disk has %s free.",
+        sized(free_bytes),
+    )
+    if disk_bytes > free_bytes:
+        log.warning("That is less than the run needs. Free some space, or choose a coarser prism.patches.grid.")
+
+
+def show_comparison(found: "Comparison", as_json: bool) -> None:
+    """Prints the parameters that differ, and the scores that moved."""
+    if as_json:
+        tables = {"changes": found.changes.to_dicts(), "differences": found.differences.to_dicts()}
+        return print(json.dumps(vars(found) | tables, indent=1))
+    is_same = (
+        pl.all_horizontal(pl.col("difference", "low", "high").fill_null(0).abs() < 1e-9)
+        & pl.col("difference").is_not_null()
+    )
+    moved = found.differences.filter(~is_same)
+    changes = [[name, *(textwrap.shorten(value, 36) for value in values)] for name, *values in found.changes.rows()]
+    lines = [f"The experiment {found.experiment} against its baseline {found.baseline}.", ""]
+    lines += (
+        plain_text.aligned([found.changes.columns, *changes])
+        if changes
+        else ["No parameter differs; the code or the data does."]
+    )
+    cells = [["task", "subset", "metric", "model", "baseline", "experiment", "difference", "95% interval"]]
+    for *names, before, after, difference, low, high in moved.rows():
+        interval = "" if difference is None else "none" if low is None else f"{low:+.3f} to {high:+.3f}"
+        values = ["" if value is None else f"{value:.3f}" for value in (before, after)]
+        cells.append([*names, *values, "" if difference is None else f"{difference:+.3f}", interval])
+    lines += ["", *plain_text.aligned(cells)] * bool(len(moved))
+    lines += ["", f"{len(found.differences) - len(moved)} of {len(found.differences)} scores are unchanged."]
+    lines += [
+        "An interval draws the same takes for both runs, so it needs two or more that they share.",
+        "It leaves out the luck of training; `crossview study` also draws seeds.",
+    ] * bool(len(moved))
+    return print("\n".join(lines))
+
+
+def _duration(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 120
+        else f"{seconds / 60:.1f} min"
+        if seconds < 7200
+        else f"{seconds / 3600:.1f} h"
+    )
 
 
 class Exports:

@@ -21,6 +21,8 @@ _EARLIER_BEHAVIOUR = {
     "features.rows_per_second": 1,
     "features.motion": False,
     "align.context": False,
+    "machine.commit_baseline": False,
+    "evaluate.gallery_takes": None,
     "grounding.windows.whole_share": 0.0,
     "grounding.regression.positions": None,
     "grounding.dense.distraction": 0.0,

@@ -12,7 +12,6 @@ from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.runtime.progress import counted, log, sized
 from pipeline_lib.storage import upkeep
-from pipeline_lib.storage.store import Store
 from pipeline_lib.tasks.prism.settings import PrismSettings
 from pipeline_lib.tasks.recognition.settings import RecognitionSettings
 
@@ -36,7 +35,7 @@ def download_models(params: Path) -> None:
 
 def prune_store(params: Path, days: float, kinds: list[str], *, prune: bool) -> pl.DataFrame:
     """Lists what the store holds, by kind, after removing what is stale if `prune` is set."""
-    store = Store(params.parent / Path(Defaults(params).machine().store).expanduser())
+    store = Defaults(params).workspace_store()
     by_kind = defaultdict(list)
     items = list(upkeep.list_items(store))
     if unknown := set(kinds) - (held := {item.kind for item in items}):

@@ -2,7 +2,6 @@
 
 import io
 import shutil
-import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,11 @@ from ruamel.yaml.comments import CommentedMap
 
 from pipeline_lib.api.defaults import load_preset, overlay, template_path
 from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.runtime.progress import log
 from pipeline_lib.storage.files import write_text
+from pipeline_lib.storage.git import commit_files, git
 
 _FILES = {
-    ".gitignore": "/data/\n/.store/\n/.venv/\n/dvc_plots/\n/studies/\n/*.bak\n__pycache__/\n",
+    ".gitignore": "/data/\n/.store/\n/.venv/\n/dvc_plots/\n/studies/\n/reports/\n/*.bak\n__pycache__/\n",
     ".gitattributes": "* text=auto eol=lf\n",
     ".dvcignore": "__pycache__/\n/.store/\n/.venv/\n",
     # With autostage, dvc.lock is in git's index, where `dvc exp run --temp` can see it.
@@ -46,7 +45,8 @@ def make_workspace(folder: Path, data: Path | None, preset: str) -> None:
         write_text(folder / name, content)
     for name, document in zip(("params.yaml", "dvc.yaml"), new_documents(changes), strict=True):
         write_document(folder / name, document)
-    _commit(folder)
+    git(folder, "init", "--quiet")
+    commit_files(folder, ["params.yaml", "dvc.yaml", *_FILES], "Start a crossview workspace")
 
 
 def round_trip() -> YAML:
@@ -68,21 +68,3 @@ def new_documents(changes: dict[str, Any]) -> tuple[CommentedMap, CommentedMap]:
 def write_document(path: Path, document: CommentedMap) -> None:
     round_trip().dump(document, text := io.StringIO())
     write_text(path, text.getvalue())
-
-
-def _commit(folder: Path) -> None:
-    """Makes the workspace's first commit, which `dvc exp run` needs to start from."""
-
-    def git(*arguments: str, check: bool = True) -> bool:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
-        if check and done.returncode:
-            raise InputError(folder, f"git failed ({done.stderr.strip()})", "Mend that, and commit the folder's files.")
-        return done.returncode == 0
-
-    git("init", "--quiet")
-    for key, stand_in in [("user.name", "crossview"), ("user.email", "crossview@localhost")]:
-        if not git("config", key, check=False):
-            git("config", key, stand_in)
-            log.warning("git has no %s, which DVC's experiments need, so this workspace uses %r.", key, stand_in)
-    git("add", "params.yaml", "dvc.yaml", *_FILES)
-    git("commit", "--quiet", "--message", "Start a crossview workspace")

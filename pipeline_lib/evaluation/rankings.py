@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from pipeline_lib.datasets.catalog import Catalog
 from pipeline_lib.evaluation.scores import Results, score_rows
+from pipeline_lib.runtime.progress import log
 from pipeline_lib.storage.schemas import REAL, TEXT, WHOLE
 from pipeline_lib.storage.tables import declare
 
@@ -59,6 +60,5 @@ def evaluate_rankings(choices: pa.Table, truth: pa.Table, catalog: Catalog, resa
             results.keep("predictions/ranking", method, items)
             results.scores += score_rows("ranking", method, items, metrics, resamples)
     if not results.scores:
-        reason = "that needs camera poses, and either the demo's true visibility or Ego-Exo4D's best_exo choices"
-        results.leave_out("the ranking", reason, "Nothing needs doing.")
+        log.info("The ranking is not scored. That needs poses, and the demo's true visibility or Ego-Exo4D's best_exo.")
     return results

@@ -11,3 +11,4 @@ class EvaluationSettings:
     splits: tuple[Literal["val", "test"], ...] = bounded(min_length=1)
     resamples: int = bounded(ge=100, le=100_000)
     strict_iou: bool
+    gallery_takes: int | None = bounded(ge=2)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from pipeline_lib.evaluation.headlines import HEADLINES
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import log
 from pipeline_lib.storage.files import write_json
@@ -12,25 +13,13 @@ from pipeline_lib.training.model_folder import model_digest
 
 NAME = "verdicts.json"
 
-# Each task's headline subset and metric, and its controls.
-_CONTESTS = {
-    "labelling": ("fused", "f1@0.5", ("clock", "linear")),
-    "grounding": ("all", "mean_recall", ("prior", "similarity")),
-    "detection": ("all", "f1@0.5", ("prior", "similarity")),
-    "recognition": ("all", "top1", ("majority",)),
-    "retrieval": ("average", "recall@5", ("chance", "backbone")),
-    "step_retrieval": ("other_take", "top1", ("chance", "backbone")),
-    "subactions": ("all", "mof", ("equal_split",)),
-}
-
 
 def shortfalls(scores: Sequence[dict[str, Any]], model: str) -> list[str]:
     """A sentence for each task in which the model scores no more than the best control that is listed before it."""
     sentences = []
-    for task, (subset, metric, controls) in _CONTESTS.items():
-        values = {
-            r["model"]: r["value"] for r in scores if (r["task"], r["subset"], r["metric"]) == (task, subset, metric)
-        }
+    for headline in HEADLINES:
+        task, metric, controls = headline.task, headline.metric, headline.controls
+        values = {name: row["value"] for name, row in headline.rows(list(scores)).items()}
         rivals = [name for name in controls[: (*controls, model).index(model)] if name in values]
         if model in values and rivals and values[model] <= values[best := max(rivals, key=values.__getitem__)]:
             sentences.append(

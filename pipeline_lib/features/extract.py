@@ -17,6 +17,7 @@ from pipeline_lib.runtime.hub import locate_model
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.parallel import map_on_devices
 from pipeline_lib.runtime.progress import Advance, counted, log, progress, sized
+from pipeline_lib.runtime.rehearsal import EXTRACTING, timed
 from pipeline_lib.runtime.workers import Failed
 from pipeline_lib.storage.files import link_or_copy, write_json
 from pipeline_lib.storage.row_time import row_count
@@ -110,14 +111,39 @@ def extract(cache: FeatureCache, requests: Sequence[ExtractionRequest], machine:
     """Makes these views' shards, and stores each as soon as it is whole. Returns the failures, by the view's key."""
     if not requests:
         return {}
-    with progress("Extracting features", sum(each.view.seconds for each in requests)) as advance:
+    seconds = sum(each.view.seconds for each in requests)
+    with progress("Extracting features", seconds) as advance:
         if cache.files is None:
             return dict(_resample(cache, requests, advance))
         # The longest first, so that no decoder is left alone with one at the end.
         longest_first = sorted(requests, key=lambda each: -each.view.seconds)
-        return dict(
-            map_on_devices(_Extraction(replace(cache, root=cache.root.absolute())), longest_first, machine, advance)
-        )
+        sizes = [_Size.of(cache, each) for each in requests]
+        task = _Extraction(replace(cache, root=cache.root.absolute()), sizes)
+        with timed(EXTRACTING, seconds):
+            return dict(map_on_devices(task, longest_first, machine, advance))
+
+
+@dataclass(frozen=True)
+class _Size:
+    """What one request will add to the store, counted in vectors: their widths are known once the model is loaded."""
+
+    path: Path
+    """Of the file that shows the request to be done."""
+
+    rows: float
+    patches: float
+
+    @classmethod
+    def of(cls, cache: FeatureCache, request: ExtractionRequest) -> "_Size":
+        seconds, patches = request.view.seconds, request.patches
+        tokens = seconds * patches.vectors_per_second(cache.settings) if patches else 0
+        return cls(_paths(cache, request)[-1], seconds * cache.settings.rows_per_second, tokens)
+
+
+def _paths(cache: FeatureCache, request: ExtractionRequest) -> list[Path]:
+    """The files that a request leaves in the store."""
+    patches = [cache.patches(request.view, request.patches)] if request.patches else []
+    return [cache.features(request.view), *patches]
 
 
 @dataclass
@@ -125,6 +151,9 @@ class _Extraction:
     """The task that each device runs. It loads the backbone on first use."""
 
     cache: FeatureCache
+    sizes: list[_Size]
+    """Of the whole list, of which a device is given only a chunk at a time."""
+
     extractor: "Extractor | None" = None
 
     def __call__(
@@ -135,10 +164,10 @@ class _Extraction:
         cache = self.cache
         failures = []
         assert cache.files
-        requests = [each for each in items if not all(path.exists() for path in self._paths(each))]
+        requests = [each for each in items if not all(path.exists() for path in _paths(cache, each))]
         if self.extractor is None:
             self.extractor = Extractor(cache.files, cache.settings, machine)
-            _check_disk(cache, requests, self.extractor)
+            _check_disk(cache, [size for size in self.sizes if not size.path.exists()], self.extractor)
         orders = [VideoJob(cache.root / each.view.path, each.patches, each.frame_requests) for each in requests]
         for index, outcome in self.extractor.extract(orders, advance):
             key = cache.key(requests[index].view)
@@ -147,15 +176,10 @@ class _Extraction:
                 continue
             if outcome.notes:
                 cache.store.put_json("features", key, outcome.notes)
-            shards = zip(self._paths(requests[index]), [outcome.shard, outcome.patches], strict=False)
+            shards = zip(_paths(cache, requests[index]), [outcome.shard, outcome.patches], strict=False)
             for path, shard in reversed(list(shards)):  # the features come last: they say that the pass is done
                 _keep(cache, path, shard)
         return failures
-
-    def _paths(self, requests: ExtractionRequest) -> list[Path]:
-        """The files that a request leaves in the store."""
-        patches = [self.cache.patches(requests.view, requests.patches)] if requests.patches else []
-        return [self.cache.features(requests.view), *patches]
 
 
 def _resample(cache: FeatureCache, requests: Sequence[ExtractionRequest], advance: Advance) -> list[tuple[str, Failed]]:
@@ -178,14 +202,11 @@ def _keep(cache: FeatureCache, path: Path, shard: ShardWriter) -> None:
         shard.save(partial)
 
 
-def _check_disk(cache: FeatureCache, requests: Sequence[ExtractionRequest], extractor: "Extractor") -> None:
+def _check_disk(cache: FeatureCache, sizes: Sequence[_Size], extractor: "Extractor") -> None:
     """Refuses to start if the features and patch tokens would not fit on the disk."""
-    seconds = sum(each.view.seconds for each in requests)
     free = cache.store.free_bytes()
-    features = seconds * cache.settings.rows_per_second * extractor.dim * 2
-    patches = sum(
-        each.view.seconds * each.patches.cells * (1 + each.patches.foreground) for each in requests if each.patches
-    ) * (cache.settings.sampled_per_second * extractor.patch_channels * 2)
+    features = 2 * extractor.dim * sum(size.rows for size in sizes)
+    patches = 2 * extractor.patch_channels * sum(size.patches for size in sizes)
     if features * _COPIES + patches > free / 100:
         log.info(
             "Features need %s of disk (store, data/, DVC's cache), and patch tokens %s; %s is free.",

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -14,7 +16,7 @@ from pipeline_lib.features.backbones.loading import FeatureMaps, load_backbone
 from pipeline_lib.features.decoding import DecodeJob, DecodeSummary, decode
 from pipeline_lib.features.pooling import PatchPooler, Pooler
 from pipeline_lib.features.settings import MOTION_DIM, FeatureSettings, PatchSettings
-from pipeline_lib.runtime.devices import Batcher, choose_device, inference_dtype, to_device
+from pipeline_lib.runtime.devices import Batcher, HostCopy, choose_device, inference_dtype, to_device
 from pipeline_lib.runtime.hub import ModelFiles, loading
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.progress import Advance
@@ -92,13 +94,21 @@ class _InFlight:
     awaited: int = 1
     """Its clips that are yet to pass the model, plus one until its worker has ended."""
 
-    def keep(self, shard: ShardWriter, rows: np.ndarray | None) -> None:
-        """Appends finished rows to a shard, or marks the video as failed if they cannot be stored."""
-        try:
-            if rows is not None:
-                shard.append(rows)
-        except ValueError as error:
-            self.ending = Failed(str(error), "Choose another layer or pooling, or run on the CPU.")
+    copies: deque[tuple[int, ShardWriter, HostCopy]] = field(default_factory=deque)
+    """Rows on their way from the device, each with the number of its batch and the shard that it is for."""
+
+    def fetch(self, batch: int, shard: ShardWriter, rows: torch.Tensor | None) -> None:
+        if rows is not None:
+            self.copies.append((batch, shard, HostCopy(rows.half())))
+
+    def keep(self, before_batch: float) -> None:
+        """Appends the earlier batches' rows to their shards, or marks the video as failed if they cannot be stored."""
+        while self.copies and self.copies[0][0] < before_batch:
+            _, shard, copy = self.copies.popleft()
+            try:
+                shard.append(copy.result())
+            except ValueError as error:
+                self.ending = Failed(str(error), "Choose another layer or pooling, or run on the CPU.")
 
 
 class Extractor:
@@ -109,10 +119,13 @@ class Extractor:
         self._device = choose_device(machine.device)
         self._dtype = inference_dtype(self._device)
         self._backbone = backbone = load_backbone(files, settings)
-        backbone.module.to(self._device, self._dtype)
+        with loading(files, f"a backbone on {self._device}"):
+            backbone.module.to(self._device, self._dtype)
         self._colour_map = backbone.colour_map.to(self._device)
         self.framing = Framing(backbone.size, settings.fit, backbone.interpolation, backbone.crop_share)
         self._batcher = Batcher(max(1, machine.batch_size // (backbone.clip_frames or 1)))
+        self.frames_per_second = settings.sampled_per_second
+        self._batches_run = 0
         self._decoders: list[Callable[[DecodeJob], Iterator[np.ndarray | DecodeSummary]]] = []
         # One blank input finds a wrong layer or size now, and tells the width of a row.
         with loading(files, "a backbone with this size, these layers and this pooling"):
@@ -129,7 +142,7 @@ class Extractor:
     ) -> Iterator[tuple[int, ExtractedFeatures | Failed]]:
         """Yields each video's position in `requests` and its outcome, as soon as it is complete."""
         settings = self._settings
-        rate = settings.sampled_per_second
+        rate = self.frames_per_second
         jobs = [
             DecodeJob(
                 video.path,
@@ -168,8 +181,11 @@ class Extractor:
                 if due := len(queue) - (len(queue) % self._batcher.size if unfinished else 0):
                     self._run(queue[:due])
                     del queue[:due]
-                for done in [number for number, each in videos.items() if not each.awaited]:
-                    yield done, _outcome(videos.pop(done))
+                # The latest batch is left on the device, which so has work while the host stores the one before it.
+                for number, each in list(videos.items()):
+                    each.keep(self._batches_run if unfinished and self._device.type == "cuda" else math.inf)
+                    if not (each.awaited or each.copies):
+                        yield number, _outcome(videos.pop(number))
 
     @torch.no_grad()
     def encode(self, clips: Sequence[np.ndarray]) -> FeatureMaps:
@@ -202,13 +218,20 @@ class Extractor:
     def _run(self, queued: list[tuple[_InFlight, np.ndarray]]) -> None:
         """Encodes the queued clips, and hands each video its own maps."""
         for batch, encoded in self._batcher.map(lambda batch: self.encode([clip for _, clip in batch]), queued):
+            self._batches_run += 1
             start = 0
             for _, members in itertools.groupby(batch, key=lambda member: id(member[0])):
                 video = batch[start][0]
                 own = slice(start, start + len(list(members)))
-                video.keep(video.result.shard, video.pooler.add([layer[own] for layer in encoded.maps]))
+                video.fetch(
+                    self._batches_run, video.result.shard, video.pooler.add([layer[own] for layer in encoded.maps])
+                )
                 if video.patch_pooler:
-                    video.keep(video.result.patches, video.patch_pooler.add([layer[own] for layer in encoded.patches]))
+                    video.fetch(
+                        self._batches_run,
+                        video.result.patches,
+                        video.patch_pooler.add([layer[own] for layer in encoded.patches]),
+                    )
                 video.awaited -= own.stop - start
                 start = own.stop
 
@@ -216,7 +239,8 @@ class Extractor:
 def _outcome(video: _InFlight) -> ExtractedFeatures | Failed:
     """Finishes a video's pooling, and gives its features or its failure."""
     if not isinstance(video.ending, Failed):
-        video.keep(video.result.shard, video.pooler.finish())
+        video.fetch(0, video.result.shard, video.pooler.finish())
+        video.keep(math.inf)
     if isinstance(video.ending, Failed):
         video.result.shard.discard()
         video.result.patches.discard()

@@ -1,4 +1,4 @@
-"""From a video's feature maps to rows of features, and to coarse grids of patch tokens."""
+"""From a video's feature maps to rows of features, and to coarse grids of patch tokens. All stays on the device."""
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ class Pooler:
         self._held: list[list[torch.Tensor]] = []
         self._vectors: list[torch.Tensor] = []
 
-    def add(self, maps: list[torch.Tensor]) -> np.ndarray | None:
+    def add(self, maps: list[torch.Tensor]) -> torch.Tensor | None:
         """Takes one (inputs, channels, positions) map for each layer, and returns the (rows, dim) that are now
         complete.
         """
@@ -34,20 +34,20 @@ class Pooler:
             self._vectors += torch.cat([reduce(layer.float(), dim=2) for layer in maps], dim=1).unbind()
         return self._rows()
 
-    def finish(self) -> np.ndarray | None:
+    def finish(self) -> torch.Tensor | None:
         """Returns the rows that were still held back."""
         if self._held:
             self._vectors += _foreground(self._held)
         return self._rows()
 
-    def _rows(self) -> np.ndarray | None:
+    def _rows(self) -> torch.Tensor | None:
         """Averages the waiting vectors into as many whole rows as they fill."""
         complete = len(self._vectors) // self._inputs_per_row * self._inputs_per_row
         if not complete:
             return None
         vectors = torch.stack(self._vectors[:complete])
         self._vectors = self._vectors[complete:]
-        return vectors.unflatten(0, (-1, self._inputs_per_row)).mean(dim=1).cpu().numpy()
+        return vectors.unflatten(0, (-1, self._inputs_per_row)).mean(dim=1)
 
 
 def _foreground(block: list[list[torch.Tensor]]) -> list[torch.Tensor]:
@@ -77,7 +77,7 @@ class PatchPooler:
         self._backgrounds: dict[int, torch.Tensor] = {}
         self._seen = 0
 
-    def add(self, maps: list[torch.Tensor]) -> np.ndarray:
+    def add(self, maps: list[torch.Tensor]) -> torch.Tensor:
         """From one (frames, channels, positions) map per layer to (frames, cells x values), cells row by row."""
         grid = self._settings.grid[::-1]
         parts = []
@@ -87,7 +87,7 @@ class PatchPooler:
             if self._settings.foreground:
                 parts.append(adaptive_max_pool2d(self._rises(number, layer), grid))
         self._seen += len(maps[0])
-        return torch.cat(parts, dim=1).permute(0, 2, 3, 1).flatten(1).cpu().numpy()
+        return torch.cat(parts, dim=1).permute(0, 2, 3, 1).flatten(1)
 
     def _rises(self, number: int, layer: torch.Tensor) -> torch.Tensor:
         """What each frame has beyond the running mean of the frames before it."""

@@ -57,6 +57,10 @@ class PatchSettings:
     def cells(self) -> int:
         return self.grid[0] * self.grid[1]
 
+    def vectors_per_second(self, features: FeatureSettings) -> int:
+        """How many vectors, each as wide as the backbone's maps, the tokens of one second of video hold."""
+        return features.sampled_per_second * self.cells * (1 + self.foreground)
+
     def keeps(self, split: str | None) -> bool:
         return self.keep == "all" or split == "train"
 

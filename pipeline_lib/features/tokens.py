@@ -17,7 +17,7 @@ from pipeline_lib.runtime.progress import counted, log
 from pipeline_lib.storage.shards import open_shard
 from pipeline_lib.storage.store import Store
 
-_PASSING_VIEWS_PER_WORKER = 16
+PASSING_VIEWS_PER_WORKER = 16
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class TokenSource:
         passing = [view for view in views if self.settings.keep == "train" and not self._path(view).exists()]
         kept = [view for view in views if self.settings.keep == "all" or self._path(view).exists()]
         yield from zip(kept, map(self.open, self.keep(kept)), strict=True)
-        count = _PASSING_VIEWS_PER_WORKER * self.machine.worker_count
+        count = PASSING_VIEWS_PER_WORKER * self.machine.worker_count
         for group in (passing[start : start + count] for start in range(0, len(passing), count)):
             with tempfile.TemporaryDirectory(".partial", ".", self.cache.store.made_root()) as scratch:
                 source = replace(self, cache=replace(self.cache, store=Store(Path(scratch))))

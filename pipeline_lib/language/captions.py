@@ -133,6 +133,14 @@ def write_captions(
     return CaptionResults(rows, [reply for each in requests.values() for reply in each.replies], problems)
 
 
+def count_unanswered(clips: list[Clip], settings: CaptionSettings, store: Store, models_base: Path) -> int:
+    """For how many of the model's clips the store lacks a first reply."""
+    client = LLMClient(settings, store, models_base, settings.frames)
+    orders = request_clip_frames(clips, settings, store)
+    asked = (CaptionRequest(clips[number], order, settings).questions(0, client) for number, order in orders.items())
+    return sum(any(client.reply(question.key) is None for question in own.values()) for own in asked)
+
+
 def refill_replies(store: Store, path: Path) -> int:
     """Gives the store the replies in a table that it lacks, as after `dvc pull`. Returns how many."""
     added = 0

@@ -12,6 +12,7 @@ from pipeline_lib.runtime.hub import ModelFiles, locate_model
 from pipeline_lib.runtime.machine import MachineSettings
 from pipeline_lib.runtime.parallel import map_on_devices
 from pipeline_lib.runtime.progress import Advance, progress
+from pipeline_lib.runtime.rehearsal import GENERATING, LOADING, timed
 from pipeline_lib.storage.store import Store, key_of
 from pipeline_lib.storage.versions import version_of
 
@@ -44,7 +45,7 @@ class LLMClient:
         """Stores the model's reply to each question. Returns, by key, why a question got none."""
         if not questions:
             return {}
-        with progress(description, len(questions)) as advance:
+        with progress(description, len(questions)) as advance, timed(GENERATING, len(questions)):
             if not self.settings.endpoint:
                 return dict(map_on_devices(self._local, questions, machine, advance))
             from pipeline_lib.language.endpoint import EndpointGenerator
@@ -91,8 +92,9 @@ class _LocalGeneration:
     generator: "LocalGenerator | None" = None
 
     def __call__(self, questions: Sequence[Question], machine: MachineSettings, advance: Advance) -> list[Any]:
-        from pipeline_lib.language.local_generator import LocalGenerator
-        from pipeline_lib.runtime.devices import choose_device
+        with timed(LOADING):
+            from pipeline_lib.language.local_generator import LocalGenerator
+            from pipeline_lib.runtime.devices import choose_device
 
         if self.generator is None:
             device = choose_device(machine.device)

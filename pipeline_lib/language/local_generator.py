@@ -1,7 +1,9 @@
 """A language or vision-language model through transformers, in batches."""
 
+import copy
 import io
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -35,29 +37,43 @@ class LocalGenerator:
             model = load_transformers_model(AutoModelForImageTextToText if sees else for_text, files, dtype=self._dtype)
             loader = AutoProcessor if sees else AutoTokenizer
             self._processor = loader.from_pretrained(files.folder, trust_remote_code=False)
-        self._model = model.to(device)
+            self._model = model.to(device)
         self._tokenizer = self._processor.tokenizer if sees else self._processor
         self._tokenizer.padding_side = "left" if self._continues else "right"
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+        self._reader = copy.deepcopy(self._tokenizer)  # two threads cannot use one tokenizer
         self._marks = [token for token in self._tokenizer.get_added_vocab() if token.startswith("<")]
         if sees and hasattr(self._processor.image_processor, "do_image_splitting"):
             self._processor.image_processor.do_image_splitting = False  # tiles cost 17 times as much
 
     def generate(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply]]:
-        for batch, replies in self._batcher.map(self._write, questions):
-            yield from zip(batch, replies, strict=True)
+        """Yields each question's reply. The next batch's frames are read and scaled while the model writes."""
+        ahead: dict[tuple[Question, ...], Future[Any]] = {}
+        done = 0
+        with ThreadPoolExecutor(1) as preparer:
+
+            def write(batch: Sequence[Question]) -> list[Reply]:
+                inputs = ahead.pop(tuple(batch), None) or preparer.submit(self._inputs, batch)
+                ahead.clear()  # what is left was prepared before the batches shrank
+                if following := tuple(questions[done + len(batch) : done + 2 * len(batch)]):
+                    ahead[following] = preparer.submit(self._inputs, following)
+                return self._write(inputs.result())
+
+            for batch, replies in self._batcher.map(write, questions):
+                done += len(batch)
+                yield from zip(batch, replies, strict=True)
 
     @torch.inference_mode()
-    def _write(self, questions: Sequence[Question]) -> list[Reply]:
+    def _write(self, inputs: Any) -> list[Reply]:
         """Generates one batch's replies."""
-        inputs = self._inputs(questions)
-        padding = self._tokenizer.pad_token_id
+        inputs = inputs.to(self._device, self._dtype) if self._sees else inputs.to(self._device)
+        padding = self._reader.pad_token_id
         tokens = self._model.generate(
             **inputs, max_new_tokens=self._max_new_tokens, do_sample=False, pad_token_id=padding
         )
         replies = []
-        for written in tokens[:, inputs["input_ids"].shape[1] if self._continues else 1 :]:
-            text = self._tokenizer.decode(written, skip_special_tokens=True).strip()
+        for written in tokens[:, inputs["input_ids"].shape[1] if self._continues else 1 :].cpu():
+            text = self._reader.decode(written, skip_special_tokens=True).strip()
             cut_off = (written != padding).sum() == self._max_new_tokens
             replies.append(Reply(whole_sentences(text) if cut_off else text))
         return replies
@@ -68,13 +84,11 @@ class LocalGenerator:
         chats = [self._chat(question.prompt, len(own)) for question, own in zip(questions, frames, strict=True)]
         if not self._sees:
             bare = not self._tokenizer.chat_template
-            inputs = self._tokenizer(
+            return self._tokenizer(
                 chats, padding=True, add_special_tokens=bare, return_token_type_ids=False, return_tensors="pt"
             )
-            return inputs.to(self._device)
         images = [[Image.open(io.BytesIO(frame)) for frame in own] for own in frames]
-        inputs = self._processor(text=chats, images=images, padding=True, return_tensors="pt")
-        return inputs.to(self._device, self._dtype)
+        return self._processor(text=chats, images=images, padding=True, return_tensors="pt")
 
     def _chat(self, prompt: str, frames: int) -> str:
         """Puts a prompt and so many images into the model's chat template."""

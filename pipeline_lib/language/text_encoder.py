@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from pipeline_lib.language import bert_text
 from pipeline_lib.runtime.devices import Batcher
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.hub import ModelFiles, load_transformers_model, loading
 from pipeline_lib.runtime.progress import counted, log, progress
+from pipeline_lib.runtime.rehearsal import EMBEDDING, timed
 
 
 class TextEncoder:
@@ -18,7 +20,7 @@ class TextEncoder:
     def __init__(self, files: ModelFiles, device: torch.device, max_tokens: int, *, plain: bool) -> None:
         self._has_warned = False
         with loading(files, "a text encoder"):
-            self._model = (_PlainModel if plain else _SentenceModel)(files, device, max_tokens)
+            self._model = (_PlainModel if plain else _sentence_model(files))(files, device, max_tokens)
             first, second = self._model.embed(["cut the onion", "lift the wheel"])
         if np.allclose(first, second, atol=1e-5):  # without its vocabulary, a tokenizer turns every word into [UNK]
             raise InputError(files.name, "it embeds different texts alike", "Check that its tokenizer files are there.")
@@ -32,11 +34,20 @@ class TextEncoder:
             log.warning("The encoder saw only the first %d tokens of %s.", limit, counted(cut, "text"))
         order = np.argsort(lengths, kind="stable")
         parts = []
-        with progress("Embedding text", 0 if quietly else len(texts)) as advance:
+        with progress("Embedding text", 0 if quietly else len(texts)) as advance, timed(EMBEDDING, len(texts)):
             for _, vectors in Batcher(batch_size).map(self._model.embed, [texts[index] for index in order]):
                 parts.append(vectors)
                 advance(len(vectors))
         return np.concatenate(parts)[np.argsort(order)]
+
+
+def _sentence_model(files: ModelFiles) -> "type[bert_text.BertText | _SentenceModel]":
+    """The class that runs a sentence-transformers model."""
+    modules = [module["type"] for module in json.loads((files.folder / "modules.json").read_bytes())]
+    for module in modules:
+        if not module.startswith("sentence_transformers."):  # some versions run a local model's own code
+            raise InputError(files.name, f"it needs code of its own ({module})", "Choose another model.")
+    return bert_text.BertText if bert_text.can_run(files, modules) else _SentenceModel
 
 
 class _SentenceModel:
@@ -46,9 +57,6 @@ class _SentenceModel:
         from sentence_transformers import SentenceTransformer
         from transformers.utils import logging
 
-        for module in json.loads((files.folder / "modules.json").read_bytes()):
-            if not module["type"].startswith("sentence_transformers."):  # some versions run a local model's own code
-                raise InputError(files.name, f"it needs code of its own ({module['type']})", "Choose another model.")
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         with torch.random.fork_rng(devices=[]):  # it may load in the midst of training, whose draws must not move

@@ -1,8 +1,8 @@
 """Building blocks that several models share."""
 
 import math
+from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -21,8 +21,8 @@ class Standardizer(nn.Module):
         self.register_buffer("mean", torch.zeros(dim))
         self.register_buffer("spread", torch.ones(dim))
 
-    def measure(self, features: np.ndarray) -> None:
-        """Takes the statistics from a sample of these (rows, dim) features."""
+    def measure(self, features: Any) -> None:
+        """Takes the statistics from a sample of (rows, dim) features: an array, or whatever is sliced like one."""
         sample = torch.from_numpy(features[:: max(1, features.size // _VALUES_FOR_STATISTICS)]).float()
         std = sample.std(dim=0, correction=0)
         self.mean.copy_(sample.mean(dim=0))

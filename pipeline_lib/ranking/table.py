@@ -38,6 +38,10 @@ class ViewScores:
     """(seconds,) positions in BASES."""
 
 
+KnownGeometry = dict[tuple[str, RankingSettings], tuple[ViewScores, list[Problem]]]
+"""What has been worked out from the poses, by take and rule, so that several rankings of one data set share it."""
+
+
 def fixed_scores(score: np.ndarray, basis: int) -> ViewScores:
     """Wraps (seconds, cameras) scores that no geometry stands behind."""
     unknown = np.full(score.shape, np.nan)
@@ -55,16 +59,26 @@ def needs_pixels(take: Take, views: list[View], scene: Scene, settings: RankingS
 
 
 def score_views(
-    take: str, cameras: list[str], seconds: int, scene: Scene, settings: RankingSettings, cues: PixelCues | None = None
+    take: str,
+    cameras: list[str],
+    seconds: int,
+    scene: Scene,
+    settings: RankingSettings,
+    cues: PixelCues | None = None,
+    known: KnownGeometry | None = None,
 ) -> tuple[ViewScores, list[Problem]]:
     """Scores a take's exo `cameras` at each second, by the rule that `settings` names, and its `cues` if it has any."""
-    scores, problems = _from_geometry(take, cameras, seconds, scene, settings)
+    known = {} if known is None else known
+    rule = _geometric_rule(settings)
+    if (take, rule) not in known:
+        known[take, rule] = _from_geometry(take, cameras, seconds, scene, rule)
+    scores, problems = known[take, rule]
     if cues is not None:
-        known = PixelCues(*map(np.nan_to_num, cues))
-        seen = np.where(np.isnan(cues.action), np.nan, view_ranking.pixel_scores(known, settings.smoothing_seconds))
+        filled = PixelCues(*map(np.nan_to_num, cues))
+        seen = np.where(np.isnan(cues.action), np.nan, view_ranking.pixel_scores(filled, settings.smoothing_seconds))
         if settings.method == "combined" and np.isfinite(scores.alignment).any():
             return replace(scores, score=seen * scores.score, basis=np.full(seconds, COMBINED)), problems
-        reasons = view_ranking.pixel_reasons(known, np.nan_to_num(seen).argmax(axis=1))
+        reasons = view_ranking.pixel_reasons(filled, np.nan_to_num(seen).argmax(axis=1))
         return replace(scores, score=seen, basis=PIXELS + reasons), []
     if settings.method == "reversed":
         return replace(scores, score=-scores.score), problems
@@ -80,6 +94,13 @@ def ranks_from(score: np.ndarray, views: list[View]) -> np.ndarray:
     own_rows = np.floor(np.arange(len(score))[:, None] + 0.5 - np.array([view.offset_seconds for view in views]))
     recording = (own_rows >= 0) & (own_rows < [row_count(view.seconds) for view in views])
     return view_ranking.ranks_from_scores(np.where(recording, score, np.nan))
+
+
+def _geometric_rule(settings: RankingSettings) -> RankingSettings:
+    """The settings with only what the geometry depends on. Most methods start from the paper's rule."""
+    if settings.method in ("visibility", "combined"):
+        return replace(settings, method="visibility", seed=0)
+    return replace(settings, method="nearest" if settings.method == "nearest" else "paper", smoothing_seconds=0, seed=0)
 
 
 def _from_geometry(
@@ -124,7 +145,7 @@ def _from_geometry(
         front = (
             np.full(alignment.shape, np.nan) if ego is None else view_ranking.is_in_front(exo, ego, up).astype(float)
         )
-        if settings.method in ("visibility", "combined"):
+        if settings.method == "visibility":
             intrinsics = np.array([scene.intrinsics.get(name, view_ranking.USUAL_INTRINSICS) for name in placed])
             score = view_ranking.visibility_scores(exo, intrinsics, centre, ego, up, settings.smoothing_seconds)
         elif settings.method == "nearest":
@@ -155,6 +176,7 @@ def rank_takes(
     cues: dict[str, PixelCues] | None = None,
     *,
     geometry_first: bool = False,
+    known: KnownGeometry | None = None,
 ) -> tuple[pa.Table, list[Problem]]:
     """Ranks every take's views at every second, sorted by take, second and rank.
 
@@ -170,7 +192,7 @@ def rank_takes(
         cameras = [view.camera for view in views if not view.is_ego]
         seconds = row_count(take.seconds)
         scene = scenes.get(take.take, Scene())
-        scores, found = score_views(take.take, cameras, seconds, scene, settings, (cues or {}).get(take.take))
+        scores, found = score_views(take.take, cameras, seconds, scene, settings, (cues or {}).get(take.take), known)
         if supplied and take.take in supplied and not (geometry_first and np.isfinite(scores.alignment).any()):
             scores = fixed_scores(supplied[take.take], USER_TABLE)
             found = []
@@ -210,23 +232,28 @@ def rank_takes(
 
 
 def best_exo_choices(
-    catalog: Catalog, scenes: dict[str, Scene], settings: RankingSettings, cues: dict[str, PixelCues] | None = None
+    catalog: Catalog,
+    scenes: dict[str, Scene],
+    settings: RankingSettings,
+    cues: dict[str, PixelCues] | None = None,
+    known: KnownGeometry | None = None,
 ) -> pa.Table:
     """Each rule's best exo view at each second, among those that geometry can rank, so that all face one choice.
 
     The rules that need pixels take part only where `settings` names one of them.
     """
-    exo_only = replace(catalog, views=[view for view in catalog.views if not view.is_ego])
-    with_exo = {view.take for view in exo_only.views}
-    exo_only.takes = [take for take in catalog.takes if take.take in scenes and take.take in with_exo]
-    parts = []
+    exo_views = by_take(view for view in catalog.views if not view.is_ego)
+    parts = [CHOICES.empty_table()]
     for method in _COMPARED + _BY_PIXELS * (settings.method in _BY_PIXELS):
-        table, _ = rank_takes(
-            exo_only, scenes, replace(settings, method=method), cues=cues if method in _BY_PIXELS else None
-        )
-        table = table.filter(~np.isnan(table["alignment"].to_numpy()))
-        moments = table["take"].to_numpy(), table["second"].to_numpy()
-        is_first = np.append(True, np.any([each[1:] != each[:-1] for each in moments], axis=0))[: len(table)]
-        best = table.filter(is_first)
-        parts.append(best.append_column("method", pa.repeat(method, len(best))).select(CHOICES.names))
+        rule = replace(settings, method=method)
+        for take in (take for take in catalog.takes if take.take in scenes and exo_views[take.take]):
+            cameras = [view.camera for view in exo_views[take.take]]
+            own_cues = (cues or {}).get(take.take) if method in _BY_PIXELS else None
+            scores, _ = score_views(
+                take.take, cameras, row_count(take.seconds), scenes[take.take], rule, own_cues, known
+            )
+            ranks = ranks_from(np.where(np.isnan(scores.alignment), np.nan, scores.score), exo_views[take.take])
+            second, view = np.nonzero(ranks == 0)
+            names = [pa.repeat(name, len(second)) for name in (method, take.take)]
+            parts.append(pa.table([*names, second.astype(np.int32), pa.array(cameras).take(view)], schema=CHOICES))
     return pa.concat_tables(parts)

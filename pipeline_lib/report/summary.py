@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from pipeline_lib.evaluation.headlines import HEADLINES
 from pipeline_lib.report.plain_text import aligned
 from pipeline_lib.storage.schemas import PROBLEMS, SCORES, TEXT
 from pipeline_lib.storage.tables import declare, read_rows
@@ -10,16 +11,6 @@ from pipeline_lib.storage.tables import declare, read_rows
 ALL_PROBLEMS = declare("all_problems", 1, stage=TEXT, **dict.fromkeys(PROBLEMS.names, TEXT))
 Rows = list[dict[str, Any]]
 
-_HEADLINES = {
-    "labelling": ("fused", ["f1@0.5"]),
-    "grounding": ("all", ["mean_recall"]),
-    "recognition": ("all", ["top1"]),
-    "retrieval": ("average", ["recall@5"]),
-    "step_retrieval": ("other_take", ["top1"]),
-    "subactions": ("all", ["mof"]),
-    "detection": ("all", ["f1@0.5"]),
-    "ranking": ("all", ["most_pixels", "best_exo"]),
-}
 # `dvc metrics show` puts everything on one line, so it gets each method and its control, and no more.
 _IN_METRICS = {
     "labelling": ("clock", "supervised"),
@@ -46,11 +37,9 @@ def headlines(scores: Rows) -> Rows:
     """The rows that have each task's headline subset and metric."""
     return [
         row
-        for task, (subset, metrics) in _HEADLINES.items()
-        for row in scores
-        if (row["task"], row["subset"]) == (task, subset)
-        and row["metric"] in metrics
-        and not row["model"].endswith(("_variant", "_joined"))
+        for headline in HEADLINES
+        for model, row in headline.rows(scores).items()
+        if not model.endswith(("_variant", "_joined"))
     ]
 
 

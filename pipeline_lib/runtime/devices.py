@@ -9,62 +9,115 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.nn import functional
 
-from pipeline_lib.runtime.errors import InputError
-from pipeline_lib.runtime.progress import log, sized
+from pipeline_lib.runtime.errors import InputError, first_line
+from pipeline_lib.runtime.machine import used_devices
+from pipeline_lib.runtime.progress import log
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_SHARE_OF_FREE_MEMORY = 0.5
+_HALF_PRECISION_ERROR = 0.05  # bfloat16 gives about 0.005
 
 
 def inference_devices(name: str) -> list[str]:
     """Lists the devices that `machine.device` names. `auto` and `cuda` are every GPU."""
     if name in ("auto", "cuda") and torch.cuda.device_count() > 1:
-        return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        name = ",".join(f"cuda:{index}" for index in range(torch.cuda.device_count()))
     return [str(choose_device(each.strip())) for each in name.split(",")]
 
 
 def choose_device(name: str) -> torch.device:
     """The first device that `machine.device` names."""
     if name == "auto":
-        if torch.cuda.is_available():
-            return torch.device("cuda")
-        _warn_of_an_unused_gpu()
-        return torch.device("cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+        if name == "cpu":
+            _warn_of_an_unused_gpu()
     device = torch.device(name.partition(",")[0])
     missing_gpu = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
     if missing_gpu or (device.type == "mps" and not torch.backends.mps.is_available()):
         raise InputError("machine.device", f"torch finds no device {name}", "Set it to auto or cpu.")
+    used_devices.add(str(device))
     return device
+
+
+def why_gpu_is_unused() -> str | None:
+    """What to do on a machine that has NVIDIA's driver and no GPU that torch can use, unless its GPUs were hidden."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if hidden or shutil.which("nvidia-smi") is None or torch.cuda.is_available():
+        return None
+    needs = f"needs a driver for CUDA {torch.version.cuda}" if torch.version.cuda else "was built without CUDA"
+    return (
+        f"This machine has an NVIDIA driver, but torch finds no GPU, so the CPU is used. This torch {needs}. Update "
+        "the driver, or install the torch that pytorch.org lists for the CUDA version that `nvidia-smi` shows."
+    )
 
 
 @functools.cache
 def _warn_of_an_unused_gpu() -> None:
-    """Says once that `auto` falls to the CPU on a machine that has NVIDIA's driver, unless its GPUs were hidden."""
-    if shutil.which("nvidia-smi") is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return
-    needs = f"needs a driver for CUDA {torch.version.cuda}" if torch.version.cuda else "was built without CUDA"
-    log.warning(
-        "This machine has an NVIDIA driver, but torch finds no GPU, so the CPU is used. This torch %s. Update the "
-        "driver, or install the torch that pytorch.org lists for the CUDA version that `nvidia-smi` shows. Setting "
-        "machine.device to cpu ends this warning.",
-        needs,
-    )
+    if advice := why_gpu_is_unused():
+        log.warning("%s Setting machine.device to cpu ends this warning.", advice)
 
 
-def inference_dtype(device: torch.device) -> torch.dtype:
-    """Half precision on CUDA: bfloat16, which cannot overflow, where the card has it."""
+def half_dtype(device: torch.device) -> torch.dtype | None:
+    """The half precision of a CUDA device: bfloat16, which cannot overflow, where the card has it."""
     if device.type != "cuda":
-        return torch.float32
+        return None
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
 
+@functools.cache
+def inference_dtype(device: torch.device) -> torch.dtype:
+    """Half precision where the device has it and passes its check, and else float32."""
+    if (half := half_dtype(device)) is None:
+        return torch.float32
+    if fault := half_precision_fault(device, half):
+        log.warning("Half precision is switched off on %s, which is slower: %s.", device, fault)
+        return torch.float32
+    log.info("Working on %s in %s.", device, str(half).removeprefix("torch."))
+    return half
+
+
+def half_precision_fault(device: torch.device, dtype: torch.dtype) -> str | None:
+    """Holds a convolution, attention and a norm against the CPU's float32 result. Says what is wrong, if anything."""
+
+    def run(images: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
+        tokens = functional.conv2d(images, filters, stride=4).flatten(2).mT[:, None].contiguous()
+        attended = tokens + functional.scaled_dot_product_attention(tokens, tokens, tokens)
+        return functional.layer_norm(attended, attended.shape[-1:]).float().cpu()
+
+    random = torch.Generator().manual_seed(0)
+    inputs = torch.randn(2, 3, 16, 16, generator=random), torch.randn(32, 3, 4, 4, generator=random) / 8
+    try:
+        error = relative_error(run(*(each.to(device, dtype) for each in inputs)), run(*inputs))
+    except RuntimeError as failure:
+        return first_line(failure)
+    return None if error <= _HALF_PRECISION_ERROR else f"its result is {error:.0%} off the CPU's"
+
+
+def relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
+    """The length of the difference, as a share of the expected length. It is NaN if a value is."""
+    return ((found.cpu() - expected.cpu()).norm() / expected.norm().cpu()).item()
+
+
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """A context with half precision on CUDA, which does nothing elsewhere."""
-    if device.type != "cuda":
+    """A context with half precision where the device uses that, which does nothing elsewhere."""
+    if (dtype := inference_dtype(device)) == torch.float32:
         return torch.autocast("cpu", enabled=False)
-    return torch.autocast("cuda", dtype=inference_dtype(device), cache_enabled=False)  # a CUDA graph allows no cache
+    return torch.autocast(device.type, dtype=dtype, cache_enabled=False)  # a CUDA graph allows no cache
+
+
+class HostCopy:
+    """A tensor on its way to the host. Making one never waits for the GPU, which can so be given more work first."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor.to("cpu", non_blocking=tensor.is_cuda)
+        self._copied = torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
+
+    def result(self) -> np.ndarray:
+        if self._copied is not None:
+            self._copied.synchronize()
+        return self._tensor.numpy()
 
 
 def to_device(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
@@ -117,14 +170,3 @@ class Batcher:
             torch.cuda.empty_cache()
             self.size = len(batch) // 2
             log.warning("The device ran out of memory, so batches now hold %d.", self.size)
-
-
-def keep_on_device(features: np.ndarray, device: torch.device) -> torch.Tensor:
-    """Puts (rows, dim) features on a GPU if they fit there with room to train, and else leaves them on the disk."""
-    tensor = torch.from_numpy(features)
-    if device.type != "cuda":
-        return tensor
-    if features.nbytes > _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]:
-        log.info("The features (%s) do not fit on the GPU, so each batch is copied there.", sized(features.nbytes))
-        return tensor
-    return tensor.to(device)

@@ -16,6 +16,11 @@ class InputError(Exception):
         return f"{self.where}: {self.cause}. {self.remedy}"
 
 
+def first_line(error: BaseException) -> str:
+    """What a library's exception says, in one line."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
 def require_choice(where: str, given: str, choices: Collection[str]) -> None:
     """Refuses a value that is not among the choices."""
     if given not in choices:

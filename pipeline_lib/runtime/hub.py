@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_lib.runtime.digests import folder_digest
-from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.errors import InputError, first_line
+from pipeline_lib.runtime.rehearsal import LOADING, timed
 
 _DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*_Dense/*"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
@@ -105,14 +106,14 @@ def same_model(name: str, revision: str, trained: Path) -> ModelFiles:
 def loading(files: ModelFiles, purpose: str) -> Iterator[None]:
     """Turns whatever a model library raises for unsuitable files into one line that names the model."""
     try:
-        yield
+        with timed(LOADING):
+            yield
     except InputError:
         raise
     except Exception as error:
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(
             files.name,
-            f"it cannot be used as {purpose} ({reason})",
+            f"it cannot be used as {purpose} ({first_line(error)})",
             "Check that its files are complete, or choose another model.",
         ) from error
 

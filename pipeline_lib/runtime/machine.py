@@ -12,6 +12,9 @@ from pipeline_lib.runtime.settings import bounded
 
 _DEVICE = r"(cpu|mps|cuda(:\d+)?)"
 
+used_devices = set[str]()
+"""Those that this process has chosen to work on, which a stage names when it ends."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class MachineSettings:
@@ -26,17 +29,22 @@ class MachineSettings:
     stall_seconds: float = bounded(gt=0)
     store: str = bounded(min_length=1)
     link_outputs: bool
+    commit_baseline: bool
 
     def __post_init__(self) -> None:
         for name in ("workers", "training_processes"):
             if getattr(self, name) != "auto" and getattr(self, name) < 1:
                 raise ValueError(f"{name} must be auto, or 1 or more")
-        if not re.fullmatch(rf"auto|{_DEVICE}(, ?{_DEVICE})*", self.device):
-            raise ValueError("device must be auto, cpu, cuda, cuda:N or mps, or several of those with commas")
+        check_device_name(self.device)
 
     @property
     def worker_count(self) -> int:
         return usable_cores() if self.workers == "auto" else self.workers
+
+
+def check_device_name(name: str) -> None:
+    if not re.fullmatch(rf"auto|{_DEVICE}(, ?{_DEVICE})*", name):
+        raise ValueError("device must be auto, cpu, cuda, cuda:N or mps, or several of those with commas")
 
 
 def usable_cores() -> int:

@@ -1,5 +1,7 @@
 """What a person sees while work goes on: messages always, and a bar on a terminal."""
 
+import atexit
+import gc
 import io
 import logging
 import math
@@ -85,6 +87,7 @@ def run_program(work: Callable[[], object]) -> None:
     log.handlers = [_CurrentStderr()]
     log.setLevel(logging.INFO)
     log.propagate = False
+    atexit.register(gc.freeze)  # looking through all of torch's objects once more would add a third of a second
     try:
         work()
     except InputError as error:

@@ -60,3 +60,8 @@ SCORES = declare(
     task=TEXT, model=TEXT, subset=TEXT, metric=TEXT, value=REAL, low=REAL, high=REAL, count=pa.int64(),
 )  # fmt: skip
 CHOICES = declare("choices", 1, method=TEXT, take=TEXT, second=WHOLE, camera=TEXT)
+LABELLED_TAKES = declare(
+    "labelled_takes", 1,
+    take=TEXT, activity=TEXT, seconds=REAL, confidence=REAL,
+    spans=pa.list_(pa.struct({"start": REAL, "end": REAL, "label": TEXT, "confidence": REAL})),
+)  # fmt: skip

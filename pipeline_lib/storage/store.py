@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -18,6 +19,11 @@ from typing import Any
 
 from pipeline_lib.runtime.digests import code_digest
 from pipeline_lib.runtime.progress import log
+
+_SECOND = 10**9
+_CHECKED = 123_456_700
+"""The nanoseconds in the modification time of an item that is known to be whole. Any write replaces them, and so
+does a file system that keeps coarser times; the item is then read in full."""
 
 
 def key_of(*parts: Any) -> str:
@@ -30,10 +36,10 @@ def is_key(text: str | None) -> bool:
 
 
 def is_intact(path: Path) -> bool:
-    """Whether a shard or another zip archive exists and its checksums hold."""
+    """Whether a shard or another zip archive exists and is whole. One that the store has checked is only opened."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return archive.testzip() is None
+            return path.stat().st_mtime_ns % _SECOND == _CHECKED or archive.testzip() is None
     except (OSError, EOFError, ValueError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
         return False
 
@@ -59,6 +65,8 @@ class Store:
     """A folder of items, each named by its kind and its key."""
 
     root: Path
+    lender: "Store | None" = None
+    """Another store, from which an item is copied in place of being made again."""
 
     def path(self, kind: str, key: str, suffix: str) -> Path:
         return self.root / kind / key[:2] / f"{key}{suffix}"
@@ -70,6 +78,7 @@ class Store:
         partial = path.with_name(f".{uuid.uuid4().hex}.partial")
         try:
             yield partial
+            _mark_used(partial)
             try:
                 os.link(partial, path)
             except OSError:  # it exists, or this file system has no links
@@ -82,8 +91,17 @@ class Store:
         """Whether an archive is in the store. A damaged one is removed, so that it is made again."""
         if path.exists() and not is_intact(path):
             discard_damaged(path)
+        if self.lender and not path.exists():
+            self._borrow(self.lender, path)
         _mark_used(path)
         return path.exists()
+
+    def _borrow(self, lender: "Store", path: Path) -> None:
+        """Copies an archive from another store, if that has it, and first the notes that lie beside it."""
+        if lender.holds(source := lender.root / path.relative_to(self.root)):
+            for each in filter(Path.exists, (source.with_suffix(".json"), source)):
+                with self.adding(path.with_name(each.name)) as partial:
+                    shutil.copyfile(each, partial)
 
     def get_json(self, kind: str, key: str) -> Any:
         """The item, or None. A damaged one is removed, so that it is made again."""
@@ -118,9 +136,11 @@ def scratch_store() -> Iterator[Store]:
 
 
 def _mark_used(path: Path) -> None:
-    """Updates the time that pruning goes by. An item that is linked to an output keeps its own, or DVC would hash it
-    again.
+    """Updates the time that pruning goes by, and marks the item as checked.
+
+    An item that is linked to an output keeps its time, or DVC would hash it again.
     """
     with suppress(OSError):  # it is missing, or a colleague's
         if path.stat().st_nlink == 1:
-            os.utime(path)
+            now = time.time_ns()
+            os.utime(path, ns=(now, now - now % _SECOND - _SECOND + _CHECKED))

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 from pipeline_lib.datasets.catalog import Catalog, Step, by_take
 from pipeline_lib.storage.row_time import offset_rows
 from pipeline_lib.storage.schemas import RANKINGS
-from pipeline_lib.storage.shards import mapped, open_shard, read_shard_index
+from pipeline_lib.storage.shards import read_shard_index
+from pipeline_lib.storage.stacked import Rows, StackedShards
 from pipeline_lib.storage.tables import read_table
 from pipeline_lib.training.outcomes import NotTrainable
 
@@ -34,7 +35,8 @@ class Corpus:
     takes: list[str]
     cameras: list[list[str]]
     shards: list[Path]
-    """In the order of their rows."""
+    shard_rows: list[int]
+    """The files and their lengths, in the order of their rows."""
 
     is_ego: np.ndarray
     """(takes, views)."""
@@ -60,10 +62,9 @@ class Corpus:
     """(takes, steps, 2) in rows, which need not be whole."""
 
     @cached_property
-    def features(self) -> np.ndarray:
-        """Every view's rows one after another, (rows, dim) float16, mapped from the disk."""
-        # Beside the shards, since the system's temporary folder may itself be memory.
-        return mapped(map(open_shard, self.shards), self.shards[0].parent)
+    def features(self) -> Rows:
+        """Every view's rows one after another, (rows, dim) float16. They stay in their files."""
+        return StackedShards(self.shards, self.shard_rows)
 
     @cached_property
     def is_scored(self) -> np.ndarray:
@@ -144,6 +145,7 @@ def load_corpus(
         takes=names,
         cameras=cameras,
         shards=[folder / shard["path"] for name in names for shard in views[name]],
+        shard_rows=[shard["rows"] for name in names for shard in views[name]],
         is_ego=is_ego,
         covered=covered,
         first_moment=first_moment,

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ import torch
 
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import Advance, log, progress
+from pipeline_lib.runtime.rehearsal import TRAINING, Rehearsal, current_rehearsal, timed
 from pipeline_lib.training import distributed
 from pipeline_lib.training.checkpoints import Checkpoint
 from pipeline_lib.training.corpus import Partition
@@ -20,6 +22,8 @@ from pipeline_lib.training.settings import TrainingSettings
 from pipeline_lib.training.updater import GraphUpdater, Updater, can_capture
 
 _UPDATES_BETWEEN_LOOKS = 50  # at the loss, on a GPU
+_REHEARSED_SECONDS = 0.3
+_GRAPH_WARM_UP = 8  # updates, after which the usual shape of batch has been captured
 _RANK_SEED_GAP = 1_000_003
 _USUAL = LoopOptions()
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -57,6 +61,8 @@ def fit(
     device = next(model.parameters()).device
     kind = GraphUpdater if options.captured and can_capture(device) else Updater
     updater = kind(model, objective, settings.weight_decay)
+    if rehearsal := current_rehearsal():
+        return _rehearse(rehearsal, name, model, objective, updater, validate, settings, options)
     checkpoint = Checkpoint(name)
     torch.manual_seed(seed + distributed.rank() * _RANK_SEED_GAP)  # dropout
     history = _History()
@@ -75,9 +81,7 @@ def fit(
             model.eval()
             if validate:
                 with torch.no_grad():
-                    row["held_out"] = score = distributed.all_gather_object(validate())[
-                        0
-                    ]  # all ranks must choose alike
+                    row["held_out"] = score = distributed.all_gather_object(validate())[0]  # all must choose alike
                 if score >= history.best_score:
                     history.best_epoch = epoch + 1
                     history.best_score = score
@@ -105,7 +109,7 @@ def lr_factor(step: int, total: int, warm_up_share: float, *, decays: bool = Tru
 def _run_epoch(
     name: str,
     updater: Updater,
-    numbers: range,
+    numbers: Sequence[int],
     settings: TrainingSettings,
     seed: int,
     options: LoopOptions,
@@ -126,6 +130,46 @@ def _run_epoch(
         options.after_update()
         advance(1)
     return {key: value.item() / len(numbers) for key, value in sums.items()}
+
+
+def _rehearse(
+    rehearsal: Rehearsal,
+    name: str,
+    model: torch.nn.Module,
+    objective: Objective,
+    updater: Updater,
+    validate: Callable[[], float] | None,
+    settings: TrainingSettings,
+    options: LoopOptions,
+) -> Curves:
+    """Times a few updates and one validation in place of training, and notes what the whole schedule would take."""
+
+    def update(count: int) -> dict[str, float]:
+        numbers = [number % settings.epochs for number in range(count)]  # every schedule has at least these
+        return _run_epoch(name, updater, numbers, settings, 0, options, lambda _: None)
+
+    with timed(TRAINING):
+        model.train()
+        row = {"epoch": 1} | update(_GRAPH_WARM_UP if isinstance(updater, GraphUpdater) else 1)
+        if not rehearsal.times_updates:
+            model.eval()
+            return [row | {"held_out": 0.0}]
+        started, updates = time.perf_counter(), 0
+        while (update_seconds := time.perf_counter() - started) < _REHEARSED_SECONDS:
+            update(count := max(2, updates))
+            updates += count
+        model.eval()
+        with torch.no_grad():
+            row["held_out"] = validate() if validate else 0.0
+        validation_seconds = time.perf_counter() - started - update_seconds
+    examples = objective.examples_per_epoch
+
+    def schedule(more_training: float, more_held_out: float) -> float:
+        per_epoch = updates_per_epoch(round(examples * more_training), settings, options.accumulation)
+        return settings.epochs * (per_epoch * update_seconds / updates + validation_seconds * more_held_out)
+
+    rehearsal.schedules.append(schedule)
+    return [row]
 
 
 def _state(history: _History, model: torch.nn.Module, updater: Updater) -> dict[str, Any]:

@@ -1,21 +1,29 @@
 """One update of a model's weights, run directly or replayed as a CUDA graph."""
 
 import copy
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 
-from pipeline_lib.runtime.devices import batch_tensors, batch_to_device, inference_dtype, mixed_precision
+from pipeline_lib.runtime.devices import (
+    batch_tensors,
+    batch_to_device,
+    inference_dtype,
+    mixed_precision,
+    relative_error,
+)
+from pipeline_lib.runtime.errors import first_line
 from pipeline_lib.runtime.progress import log
 from pipeline_lib.training import distributed
 from pipeline_lib.training.objective import Capturable, LossTerms, Objective, TrainingStep
 
 _MAX_GRADIENT_NORM = 1.0
 _WARM_UP_UPDATES = 3  # libraries and the optimizer must have made their buffers before a capture
+_UPDATE_ERROR = 0.1
 
 _Shapes = tuple[tuple[int, ...], ...]
 
@@ -42,7 +50,7 @@ class Updater:
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.optimizer.zero_grad()
-        parts = [self._backward(partial(self._objective.losses, step), len(steps)) for step in steps]
+        parts = [self._backward(functools.partial(self._objective.losses, step), len(steps)) for step in steps]
         terms = parts[0] if len(parts) == 1 else {key: torch.stack([p[key] for p in parts]).mean() for key in parts[0]}
         # On a GPU, asking would stall the queue. There the loop looks at its running sums.
         if self._device.type != "cpu" or terms["loss"].isfinite():
@@ -73,9 +81,61 @@ class _CapturedGraph:
     terms: LossTerms
 
 
-def can_capture(device: torch.device) -> bool:
-    """Whether updates can be replayed as CUDA graphs. A gradient scaler and other processes both need the host."""
+def allows_graphs(device: torch.device) -> bool:
+    """Whether CUDA graphs are in question at all. A gradient scaler and other processes both need the host."""
     return device.type == "cuda" and inference_dtype(device) == torch.bfloat16 and distributed.world_size() == 1
+
+
+@functools.cache
+def can_capture(device: torch.device) -> bool:
+    """Whether updates are replayed as CUDA graphs: where that is allowed, and passes its check."""
+    if allows_graphs(device) and (fault := updater_fault(GraphUpdater, device)):
+        log.warning("CUDA graphs are switched off on %s, which is slower: %s.", device, fault)
+        return False
+    return allows_graphs(device)
+
+
+class _Batch(NamedTuple):
+    inputs: torch.Tensor
+
+
+@dataclass
+class _Reconstruction:
+    """The smallest objective that can be captured. Every batch differs, so a graph that replays an old one shows."""
+
+    model: torch.nn.Module
+    device: torch.device
+    examples_per_epoch: int = 1
+    weights: dict[str, float] = field(default_factory=dict)
+
+    def draw(self, step: TrainingStep, *, padded: bool) -> _Batch:
+        return _Batch(torch.from_numpy(step.random().normal(size=(32, 16))).float())
+
+    def terms(self, batch: _Batch) -> LossTerms:
+        return {"error": (self.model(batch.inputs).float() - batch.inputs).square().mean()}
+
+    def losses(self, step: TrainingStep) -> LossTerms:
+        return self.terms(batch_to_device(self.draw(step, padded=False), self.device))
+
+
+def updater_fault(kind: type[Updater], device: torch.device) -> str | None:
+    """Holds some updates of this kind against plain ones on the CPU. Says what is wrong, if anything."""
+
+    def moved(kind: type[Updater], device: torch.device) -> torch.Tensor:
+        model = torch.nn.utils.skip_init(torch.nn.Linear, 16, 16, bias=False, device=device)
+        torch.nn.init.zeros_(model.weight)
+        updater = kind(model, _Reconstruction(model, device), 0.0)
+        for number in range(4 * _WARM_UP_UPDATES):
+            updater.update([TrainingStep(number, 1, 1, 0)], 0.01 * (1 + number))
+        if isinstance(updater, GraphUpdater) and updater.has_given_up:
+            raise RuntimeError("no update could be captured")
+        return model.weight.detach()
+
+    try:
+        error = relative_error(moved(kind, device), moved(Updater, torch.device("cpu")))
+    except RuntimeError as failure:
+        return first_line(failure)
+    return None if error <= _UPDATE_ERROR else f"its weights end {error:.0%} off the CPU's"
 
 
 class GraphUpdater(Updater):
@@ -88,7 +148,7 @@ class GraphUpdater(Updater):
         self._rate = torch.zeros((), device=self._device)
         self._graphs: dict[_Shapes, _CapturedGraph] = {}
         self._times_seen = Counter[_Shapes]()
-        self._gave_up = False
+        self.has_given_up = False
         self._stream = torch.cuda.Stream(self._device)
 
     def update(self, steps: Sequence[TrainingStep], learning_rate: float) -> LossTerms:
@@ -101,7 +161,7 @@ class GraphUpdater(Updater):
         shapes = tuple(tuple(tensor.shape) for tensor in batch_tensors(batch))
         self._times_seen[shapes] += 1
         with torch.cuda.device(self._device):
-            if shapes not in self._graphs and self._times_seen[shapes] > _WARM_UP_UPDATES and not self._gave_up:
+            if shapes not in self._graphs and self._times_seen[shapes] > _WARM_UP_UPDATES and not self.has_given_up:
                 self._record(shapes, batch)
             if (captured := self._graphs.get(shapes)) is None:
                 return self._run_aside(batch)
@@ -133,7 +193,7 @@ class GraphUpdater(Updater):
             with torch.cuda.graph(graph, stream=self._stream):
                 terms = self._run(held)
         except RuntimeError as error:
-            self._gave_up = True
-            log.warning("Training goes on without a CUDA graph, which is slower: %s", str(error).splitlines()[0])
+            self.has_given_up = True
+            log.warning("Training goes on without a CUDA graph, which is slower: %s", first_line(error))
         else:
             self._graphs[shapes] = _CapturedGraph(graph, held, terms)

@@ -16,17 +16,21 @@ _TRIAL_SECONDS = 30
 
 
 def gpu_decoders_help(path: Path, framing: Framing, gpu: int, count: int, stall_seconds: float) -> bool:
-    """Tries the GPU's decoders on a file. They must give the very same pixels, and spare the cores.
-
-    The trial runs in a worker, because a driver's fault can end a process without a word.
-    """
-    [(_, outcome), *_] = run_in_workers(_trial, [(path, framing, gpu)], workers=1, stall_seconds=stall_seconds)
-    objection = outcome.cause if isinstance(outcome, Failed) else outcome
-    if objection:
+    """Tries the GPU's decoders on a file, and says whether they are used."""
+    if objection := objection_to_gpu_decoders(path, framing, gpu, stall_seconds):
         log.warning("The GPU's decoders are not used: on %s, %s.", path.name, objection)
     else:
         log.info("Decoding with %s beside the cores.", counted(count, "GPU decoder"))
     return not objection
+
+
+def objection_to_gpu_decoders(path: Path, framing: Framing, gpu: int, stall_seconds: float) -> str | None:
+    """They must give the very same pixels as the cores do, and spare the cores.
+
+    The trial runs in a worker, because a driver's fault can end a process without a word.
+    """
+    [(_, outcome), *_] = run_in_workers(_trial, [(path, framing, gpu)], workers=1, stall_seconds=stall_seconds)
+    return outcome.cause if isinstance(outcome, Failed) else outcome
 
 
 def _trial(job: tuple[Path, Framing, int]) -> Iterator[str | None]:

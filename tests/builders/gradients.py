@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pipeline_lib.storage.shards import write_shard
 from pipeline_lib.tasks.grounding.model import Grounder, GroundingConfig
 from pipeline_lib.tasks.grounding.train import GroundingObjective
 from pipeline_lib.tasks.recognition.data import feature_reader
@@ -23,7 +24,8 @@ ODD_BATCH = TrainingStep(0, 10, 5, 0)
 
 def small_corpus(folder):
     corpus = tagged_corpus(folder, ["ego", "a", "b"], 40, [(0, 9, "x"), (9, 20, "y"), (24, 40, "z")])
-    corpus.features[:] = np.random.default_rng(0).normal(size=corpus.features.shape)
+    for path, features in zip(corpus.shards, np.random.default_rng(0).normal(size=(3, 40, 2)), strict=True):
+        write_shard(path, features)
     return corpus
 
 
@@ -58,7 +60,7 @@ def gradients(folder):
 if __name__ == "__main__":
     import psutil
 
-    with launching.joined(MACHINE):
+    with launching.joined(MACHINE.device):
         own = Path(sys.argv[1], str(distributed.rank()))
         sockets = [
             each for process in (psutil.Process(), psutil.Process().parent()) for each in process.net_connections()

@@ -36,12 +36,15 @@ def check(
     from pipeline_lib.api.inspection import inspect
     from pipeline_lib.cli import inspection
     from pipeline_lib.datasets.settings import PoseSettings
+    from pipeline_lib.features.settings import FeatureSettings
     from pipeline_lib.ranking.settings import RankingSettings
+    from pipeline_lib.tasks.prism.settings import PrismSettings
 
     defaults = Defaults(params)
     poses = None if skip_poses else defaults.section("poses", PoseSettings, units=units, up=up)
     found = inspect(root, defaults, poses, defaults.section("ranking", RankingSettings), decode=False)
-    print(inspection.as_json(found) if as_json else inspection.as_text(found))
+    sizes = defaults.section("features", FeatureSettings), defaults.section("prism", PrismSettings).patches
+    print(inspection.as_json(found) if as_json else inspection.as_text(found, *sizes))
     if not found.catalog.views:
         raise InputError(root, "it has no view that can be read", "Mend the problems listed.")
 

@@ -49,19 +49,18 @@ def embed(
     from pipeline_lib.api.defaults import Defaults
     from pipeline_lib.cli.printing import show
     from pipeline_lib.features.settings import FeatureSettings, own_output
-    from pipeline_lib.storage.store import scratch_store
 
     defaults = Defaults(params)
     options = {"backbone": backbone, "frames_per_second": frames_per_second, "decoder": decoder}
-    with scratch_store() as store:
-        if model:
-            embedding.refuse_both(*options.values())
-            embedder = embedding.by_model(model, stream, defaults.machine(device), store, is_ego=ego)
-        else:
-            settings = defaults.section("features", FeatureSettings, **options)
-            settings = settings if params else own_output(settings)
-            embedder = embedding.by_backbone(settings, defaults.machine(device), store)
-        written = embedding.embed_videos(videos, out, embedder)
+    store = defaults.lasting_store()
+    if model:
+        embedding.refuse_both(*options.values())
+        embedder = embedding.by_model(model, stream, defaults.machine(device), store, is_ego=ego)
+    else:
+        settings = defaults.section("features", FeatureSettings, **options)
+        settings = settings if params else own_output(settings)
+        embedder = embedding.by_backbone(settings, defaults.machine(device), store)
+    written = embedding.embed_videos(videos, out, embedder)
     show(written, as_json)
     if failed := written["file"].null_count():
         raise InputError(out, f"{failed} of {len(written)} videos could not be read", "Mend those listed above.")

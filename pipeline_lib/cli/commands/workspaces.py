@@ -1,18 +1,22 @@
 """The commands that make and look after a workspace."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from pipeline_lib.cli.commands.options import AsJson
+from pipeline_lib.cli.commands.options import AsJson, Device
+from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import log
 
 
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="The workspace to make.")],
     data: Annotated[Path | None, Option(metavar="ROOT", help="Your data set. Without it, the simulated demo.")] = None,
-    preset: Annotated[str, Option(help="Sizes and models: demo (quick), rig, or egoexo4d (needs a GPU).")] = "demo",
+    preset: Annotated[
+        str, Option(help="Sizes and models: demo (quick), rig, or on a GPU egoexo4d or egoexo4d_full.")
+    ] = "demo",
 ) -> None:
     """Make a workspace in which `dvc repro` runs. It has git and DVC set up."""
     from pipeline_lib.cli.workspace import make_workspace
@@ -21,8 +25,64 @@ def init(
     log.info("Made %s with the %s preset. Look over its params.yaml, then run `dvc repro` there.", folder, preset)
 
 
+def doctor(device: Device = None, as_json: AsJson = False) -> None:
+    """Try every device path on tiny inputs, against the CPU's result. It needs no workspace and no download."""
+    from pipeline_lib.api import diagnosis
+    from pipeline_lib.report.plain_text import aligned
+
+    rows = diagnosis.doctor(device)
+    print(json.dumps(rows, indent=1) if as_json else "\n".join(aligned([list(row.values()) for row in rows])))
+    if failed := [row["check"] for row in rows if row["status"] == diagnosis.FAILED]:
+        raise InputError(", ".join(failed), "that failed", "Mend it as its line says, or set machine.device to cpu.")
+
+
+def plan(as_json: AsJson = False) -> None:
+    """Say how much time, disk and memory `dvc repro` will take here, from a rehearsal on a few short takes."""
+    from pipeline_lib.api import planning
+    from pipeline_lib.api.defaults import Defaults
+    from pipeline_lib.api.tables import workspace_root
+    from pipeline_lib.cli.printing import show_plan
+
+    show_plan(planning.plan(), Defaults(workspace_root(".") / "params.yaml").workspace_store().free_bytes(), as_json)
+
+
+def report(
+    take: Annotated[list[str] | None, Option(metavar="NAME", help="A take to show. It may be repeated.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.html", help="By default reports/NAME.html.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the report with any take in its viewer. Without --take, print each task's verdict."""
+    from pipeline_lib.api import reporting
+
+    if take:
+        path = reporting.report_take(take, out)
+        print(json.dumps({"page": str(path)}) if as_json else f"Open {path}#take in a browser.")
+    elif out:
+        raise InputError("--out", "it is for the page of a take", "Name one with --take.")
+    else:
+        found = reporting.open_report(".")
+        said = [*map(str, found.conclusions), *found.notes] or ["Nothing could be scored."]
+        print(json.dumps(list(map(vars, found.conclusions)), indent=1) if as_json else "\n\n".join(said))
+
+
+def compare(
+    experiment: Annotated[
+        str | None, Argument(help="Its name, a git revision, or workspace. By default the latest.")
+    ] = None,
+    baseline: Annotated[
+        str | None, Option(help="Likewise. By default the commit that the experiment started from.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print what an experiment changed, and how each headline score moved, with paired intervals."""
+    from pipeline_lib.api import comparing
+    from pipeline_lib.cli.printing import show_comparison
+
+    show_comparison(comparing.compare(experiment, baseline), as_json)
+
+
 def upgrade(
-    preset: Annotated[str, Option(help="For new models' sizes, and to compare with: demo, rig or egoexo4d.")] = "demo",
+    preset: Annotated[str, Option(help="For new models' sizes, and to compare with: any that init has.")] = "demo",
 ) -> None:
     """Bring this workspace up to date. It refreshes dvc.yaml, adds new parameters, and changes no result."""
     from pipeline_lib.cli.upgrading import upgrade_workspace

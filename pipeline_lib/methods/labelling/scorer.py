@@ -100,9 +100,7 @@ def fit_scorer(
     networks: dict[int, TemporalNetwork] = {}
     if network and folds > 1:  # one take is too little for it
         reduced = [(reducer(each.view).astype(np.float16), each.labels) for each in examples]
-        updates = int(
-            np.clip(sum(len(each.labels) for each in examples) / _ROWS_PER_UPDATE, _FEWEST_UPDATES, _MOST_UPDATES)
-        )
+        updates = network_updates(sum(len(each.labels) for each in examples))
         for fold in range(min(folds, NETWORK_FOLDS)):
             kept = [each.fold % NETWORK_FOLDS != fold for each in examples]
             if views := [view for view, is_kept in zip(reduced, kept, strict=True) if is_kept]:
@@ -122,6 +120,11 @@ def fit_scorer(
         replace(whole, kernel=own, networks=[net for at, net in networks.items() if at == fold % NETWORK_FOLDS])
         for fold, own in enumerate(held_out)
     ]
+
+
+def network_updates(rows: float) -> int:
+    """How long each network trains on so many labelled rows."""
+    return int(np.clip(rows / _ROWS_PER_UPDATE, _FEWEST_UPDATES, _MOST_UPDATES))
 
 
 def _sample(

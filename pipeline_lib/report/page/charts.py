@@ -1,68 +1,85 @@
 """The page's charts."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 import polars as pl
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from pipeline_lib.report.drawing import Drawing
 from pipeline_lib.report.page.sources import Sources, data_address
 
-_CURVES_IN_A_ROW = 4
+_LOSS, _HELD_OUT = "#0b62a4", "#007a59"
+_MOST_IN_A_LEGEND = 20
 _BINS = 10
 _STREAMS = {"backbone": "backbone", "prism": "invariant stream", "prism_variant": "variant stream"}
 
 
-def loss_curves(sources: Sources) -> str | None:
-    """Draws every trained model's loss, and gives the picture's address."""
+def training_curves(sources: Sources) -> dict[str, str]:
+    """Draws each trained model's loss and held-out score, and gives the pictures' addresses by model."""
     folder = sources.data / "curves"
     read = {path: pl.read_csv(path.read_bytes(), infer_schema_length=None) for path in sorted(folder.rglob("*.csv"))}
     curves = {path.relative_to(folder).with_suffix("").as_posix(): c for path, c in read.items() if c["epoch"][0]}
-    if not curves:
-        return None
-    rows = math.ceil(len(curves) / _CURVES_IN_A_ROW)
-    figure = Drawing(figsize=(11.5, 2.2 * rows), layout="constrained")
-    for place, (name, curve) in enumerate(curves.items(), 1):
-        axes = figure.add_subplot(rows, _CURVES_IN_A_ROW, place)
-        axes.plot(curve["epoch"], curve["loss"], color="#0b62a4", marker="." if len(curve) < 30 else None)
-        axes.set(title=name, xlabel="epoch")
-        axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        if "phase" in curve.columns:
-            for phase, first, last in (
-                curve.group_by("phase").agg(a=pl.min("epoch"), b=pl.max("epoch")).sort("phase").rows()
-            ):
-                axes.axvspan(first - 0.5, last + 0.5, color="#e69f00", alpha=0.25 if phase % 2 else 0.08, linewidth=0)
-                axes.text(
-                    (first + last) / 2, 0.97, f"{phase:g}", transform=axes.get_xaxis_transform(), ha="center", va="top"
-                )
+    return {name: _draw_curve(name, curve) for name, curve in curves.items()}
+
+
+def kept_epochs(curve: pl.DataFrame) -> list[tuple[int, float]]:
+    """The epoch that training kept, with its held-out score: the last of the best.
+
+    Pre-training has other loss terms than what follows it, and so gets an epoch of its own.
+    """
+    parts = curve.drop_nulls("held_out").group_by(
+        pl.col(curve.columns[-1]).is_null().alias("part"), maintain_order=True
+    )
+    return [part.sort("held_out", "epoch").select("epoch", "held_out").row(-1) for _, part in parts]
+
+
+def _draw_curve(name: str, curve: pl.DataFrame) -> str:
+    figure = Drawing(figsize=(3.6, 2.3), layout="constrained")
+    axes, marker = figure.subplots(), "." if len(curve) < 30 else None
+    axes.plot(curve["epoch"], curve["loss"], color=_LOSS, marker=marker)
+    axes.set(title=name, xlabel="epoch")
+    axes.set_ylabel("loss", color=_LOSS)
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    if "phase" in curve.columns:
+        for phase, first, last in (
+            curve.group_by("phase").agg(a=pl.min("epoch"), b=pl.max("epoch")).sort("phase").rows()
+        ):
+            axes.axvspan(first - 0.5, last + 0.5, color="#e69f00", alpha=0.25 if phase % 2 else 0.08, linewidth=0)
+            axes.text(
+                (first + last) / 2, 0.97, f"{phase:g}", transform=axes.get_xaxis_transform(), ha="center", va="top"
+            )
+    if kept := kept_epochs(curve):
+        right = axes.twinx()
+        right.plot(curve["epoch"], curve["held_out"], color=_HELD_OUT, marker=marker)
+        right.set_ylabel("held-out score", color=_HELD_OUT)
+        right.plot(*zip(*kept, strict=True), "o", color="black", markerfacecolor="none", markersize=10)
+        axes.set_xlabel(f"epoch (kept: {' and '.join(str(epoch) for epoch, _ in kept)})")
     return data_address(figure.png(), "png")
 
 
-def similarity_maps(sources: Sources) -> str | None:
+def similarity_maps(sources: Sources) -> dict[str, str]:
     """Draws how each stream's similarity follows that of each caption (PRISM's figure 5)."""
-    return _for_each_stream(sources, "similarities", 3.3, _draw_similarities)
+    return _for_each_stream(sources, "similarities", (3.8, 3.3), _draw_similarities)
 
 
-def trajectories(sources: Sources) -> str | None:
+def trajectories(sources: Sources) -> dict[str, str]:
     """Draws the path of a take's videos in t-SNE (PRISM's figure 4)."""
-    return _for_each_stream(sources, "trajectories", 4, _draw_trajectories)
+    return _for_each_stream(sources, "trajectories", (4.6, 5), _draw_trajectories)
 
 
 def _for_each_stream(
-    sources: Sources, name: str, height: float, draw: Callable[[Axes, pl.DataFrame], None]
-) -> str | None:
-    """One panel for each stream that has this table."""
-    read = {title: sources.table(f"evaluation/retrieval/{name}/{model}") for model, title in _STREAMS.items()}
-    tables = {title: table for title, table in read.items() if len(table)}
-    if not tables:
-        return None
-    figure = Drawing(figsize=(11.5, height), layout="constrained")
-    for axes, (title, table) in zip(figure.subplots(1, len(tables), squeeze=False)[0], tables.items(), strict=True):
-        draw(axes, table)
-        axes.set_title(title)
-    return data_address(figure.png(), "png")
+    sources: Sources, name: str, inches: tuple[float, float], draw: Callable[[Axes, pl.DataFrame], None]
+) -> dict[str, str]:
+    """The address of one picture for each stream that has this table, by its title."""
+    pictures = {}
+    for model, title in _STREAMS.items():
+        if len(table := sources.table(f"evaluation/retrieval/{name}/{model}")):
+            figure = Drawing(figsize=inches, layout="constrained")
+            draw(figure.subplots(subplot_kw={"title": title}), table)
+            pictures[title] = data_address(figure.png(), "png")
+    return pictures
 
 
 def _draw_similarities(axes: Axes, pairs: pl.DataFrame) -> None:
@@ -76,5 +93,13 @@ def _draw_similarities(axes: Axes, pairs: pl.DataFrame) -> None:
 def _draw_trajectories(axes: Axes, points: pl.DataFrame) -> None:
     for _, video in points.group_by("take", "camera", maintain_order=True):
         axes.plot(video["x"], video["y"], color="#999", linewidth=0.5, zorder=1)
-    axes.scatter(points["x"], points["y"], c=points["phase"] % 10, cmap="tab10", vmin=0, vmax=9, s=14, zorder=2)
+    steps = [step for _, step in points.sort("phase").group_by("phase", maintain_order=True)]
+    colours = [*colormaps["tab20"](range(0, 20, 2)), *colormaps["tab20"](range(1, 20, 2))]
+    dots = [axes.scatter(step["x"], step["y"], color=colours[n % 20], s=14, zorder=2) for n, step in enumerate(steps)]
+    names = [f" {step['label'][0][:28]}" for step in steps[:_MOST_IN_A_LEGEND]]
+    legend = axes.figure.legend(
+        dots[: len(names)], names, loc="outside lower center", ncols=2, fontsize=9, frameon=False
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     axes.set(xticks=[], yticks=[])

@@ -3,16 +3,14 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
-import jinja2
 import numpy as np
 
 from pipeline_lib.datasets.catalog import View, by_take
 from pipeline_lib.evaluation.verdicts import shortfalls
 from pipeline_lib.methods.labelling.supervised import HeldOut
 from pipeline_lib.report.page.sources import Moment, Sources
+from pipeline_lib.report.page.templates import MOST_TIMELINES, render
 from pipeline_lib.report.summary import Rows, interval_of
 from pipeline_lib.runtime.errors import Problem
 from pipeline_lib.runtime.progress import counted
@@ -20,12 +18,9 @@ from pipeline_lib.tasks.labelling.model import Labeller
 from pipeline_lib.tasks.labelling.spans import LabelledTake, spans_of
 from pipeline_lib.tasks.subactions.naming import Names
 
-_HERE = Path(__file__).parent
-_MOST_TAKES = 200
 _MOST_PROBLEMS = 20
 _FRAMES_OF_A_STEP = 6
 _MOST_FRAMES = 600
-_GOLDEN_ANGLE = 137.5  # neighbouring steps get hues that are far apart
 
 
 def describe_scores(scores: Rows, takes: int) -> list[str]:
@@ -58,14 +53,14 @@ def render_labels(
         checked.append(
             {"take": each.take.name, "seconds": seconds, "true": true, "found": guessed, "accuracy": accuracy}
         )
-    return _render(
+    return render(
         "labels.html",
         model.steps,
         title="labels",
         said=said,
         problems=problems[:_MOST_PROBLEMS],
         problem_count=len(problems),
-        found=found[:_MOST_TAKES],
+        found=found[:MOST_TIMELINES],
         found_count=len(found),
         checked=sorted(checked, key=lambda each: each["accuracy"]),
     )
@@ -92,14 +87,14 @@ def render_found_steps(segments: Rows, names: Names, spans: Rows, said: list[str
         for (activity, step), label in names.items()
     ]
     takes = [(take, list(own)) for take, own in itertools.groupby(spans, lambda span: span["take"])]
-    return _render(
+    return render(
         "found_steps.html",
         list(dict.fromkeys(names.values())),
         title="steps",
         several=len({activity for activity, _ in names}) > 1,
         said=said,
         steps=steps,
-        takes=takes[:_MOST_TAKES],
+        takes=takes[:MOST_TIMELINES],
         take_count=len(takes),
     )
 
@@ -113,11 +108,3 @@ def _typical_moments(segments: Rows, views: Mapping[str, list[View]], count: int
         for number, row in enumerate(typical)
         if (own := views.get(row["take"]))
     ]
-
-
-def _render(template: str, labels: Sequence[str], **values: Any) -> str:
-    """Fills in a page of timelines, on which each of the labels has a hue."""
-    loader = jinja2.FileSystemLoader(_HERE)
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    hues = {label: round(number * _GOLDEN_ANGLE) % 360 for number, label in enumerate(labels)}
-    return environment.get_template(template).render(style=(_HERE / "page.css").read_text("utf-8"), hues=hues, **values)

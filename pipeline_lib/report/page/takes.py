@@ -96,6 +96,8 @@ def _from_above(vectors: np.ndarray, scene: Scene, seconds: list[int]) -> list[l
 def _lanes(sources: Sources, take: str, cameras: list[str]) -> list[dict[str, Any]]:
     """A take's true steps and each model's, as the viewer's timelines."""
     lanes = {"True steps": [(s.start_seconds, s.end_seconds, s.label) for s in sources.catalog.steps if s.take == take]}
+    for row in sources.table("labels/takes", take=take).iter_rows(named=True):
+        lanes["Found by labelling"] = [(span["start"], span["end"], span["label"]) for span in row["spans"]]
     for row in sources.table("evaluation/grounding/detection/dense", take=take).iter_rows(named=True):
         if row["camera"] in cameras:
             found = [(span["start_seconds"], span["end_seconds"], row["label"]) for span in row["found"]]

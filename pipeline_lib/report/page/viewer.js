@@ -60,16 +60,22 @@ function showRig(at) {
 
 function showLanes() {
   const labels = [...new Set(take.lanes.flatMap((lane) => lane.spans.map((span) => span[2])))];
+  const hue = (label) => `--hue: ${(labels.indexOf(label) * 137.5) % 360}`;
   const share = (seconds) => `${(100 * seconds) / take.length}%`;
   const lanes = take.lanes.map((lane) => {
+    const ends = []; // of each row's last span: one that overlaps it goes into another row
     const spans = lane.spans.map(([start, end, label]) => {
-      const colour = `hsl(${(labels.indexOf(label) * 137.5) % 360} 65% 76%)`;
-      const style = `left: ${share(start)}; width: ${share(end - start)}; background: ${colour}`;
+      const free = ends.findIndex((taken) => taken <= start + 1e-6);
+      const row = free < 0 ? ends.length : free;
+      ends[row] = end;
+      const style = `left: ${share(start)}; width: ${share(end - start)}; --row: ${row}; ${hue(label)}`;
       return make("span", { style, title: `${label}: ${start.toFixed(1)} to ${end.toFixed(1)} s` }, label);
     });
-    return make("div", { class: "lane" }, make("span", {}, lane.name), make("div", { class: "track" }, ...spans));
+    const track = make("div", { class: "track", style: `--rows: ${ends.length}` }, ...spans);
+    return make("div", { class: "lane" }, make("span", { title: lane.name }, lane.name), track);
   });
-  byId("lanes").replaceChildren(...lanes);
+  const legend = make("p", { class: "legend" }, ...labels.map((label) => make("span", { style: hue(label) }, label)));
+  byId("lanes").replaceChildren(...lanes, legend);
 }
 
 function showMoment() {

@@ -3,69 +3,100 @@
 import base64
 import hashlib
 from collections import Counter
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-import jinja2
-
+from pipeline_lib.datasets.catalog import Take
 from pipeline_lib.datasets.scenes import load_scenes
 from pipeline_lib.datasets.settings import PoseSettings
+from pipeline_lib.evaluation.scores import NOTES
+from pipeline_lib.evaluation.settings import EvaluationSettings
 from pipeline_lib.geometry.scene import Scene
+from pipeline_lib.report.conclusions import Conclusion, conclude
 from pipeline_lib.report.page import charts, examples
 from pipeline_lib.report.page.grids import score_grids
-from pipeline_lib.report.page.sources import Sources, shortened
+from pipeline_lib.report.page.sources import Sources
 from pipeline_lib.report.page.takes import chosen_takes, take_data
-from pipeline_lib.report.summary import Rows
+from pipeline_lib.report.page.templates import FOLDER, MOST_TIMELINES, render
+from pipeline_lib.report.summary import Rows, merge_problems, merge_scores
 
-_HERE = Path(__file__).parent
 _PROBLEMS_OF_A_STAGE = 20
 _MOST_ACTIVITIES = 30
 
 
-def render_page(
-    sources: Sources,
-    scores: Rows,
-    problems: Rows,
-    poses: PoseSettings,
-    hand_distance: float,
-    beaten: list[str],
-    notes: list[str],
-    *,
-    is_simulated: bool,
-) -> str:
-    """Gives the report's HTML."""
-    catalog = sources.catalog
-    takes = chosen_takes(sources.catalog)
-    scenes = load_scenes(sources.root, replace(catalog, takes=takes), poses, sources.machine, sources.store).by_take
-    content = {
-        "takes": [take_data(sources, take, scenes.get(take.take, Scene()), hand_distance) for take in takes],
-        "captions": examples.caption_examples(sources),
-        "retrievals": examples.retrieval_examples(sources),
-        "attributions": examples.attribution_examples(sources),
-        "curves": charts.loss_curves(sources),
-        "similarities": charts.similarity_maps(sources),
-        "trajectories": charts.trajectories(sources),
-    }
-    problems = problems + [{"stage": "report"} | vars(problem) for problem in sources.problems]
-    met = Counter[str]()
-    shown = [row for row in problems if met.update([row["stage"]]) or met[row["stage"]] <= _PROBLEMS_OF_A_STAGE]
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["short"] = shortened
-    template, style, script = ((_HERE / name).read_text("utf-8") for name in ("page.html", "page.css", "viewer.js"))
-    return environment.from_string(template).render(
-        content,
-        style=style,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        beaten=beaten,
-        notes=notes,
-        is_simulated=is_simulated,
-        holdings=_holdings(sources),
-        problems=shown,
-        problem_count=len(problems),
-        grids=score_grids(scores),
-    )
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """A workspace's results, with the parameters that are needed to show them."""
+
+    sources: Sources
+    poses: PoseSettings
+    hand_distance: float
+    evaluation: EvaluationSettings
+    rows_per_second: int
+    is_simulated: bool
+
+    @cached_property
+    def scores(self) -> Rows:
+        return merge_scores(self.sources.data / "evaluation")
+
+    @cached_property
+    def measures(self) -> Rows:
+        return merge_scores(self.sources.data / "evaluation", "measures")
+
+    @cached_property
+    def conclusions(self) -> list[Conclusion]:
+        return conclude(self.sources.data, self.scores, self.sources.catalog, self.evaluation, self.rows_per_second)
+
+    @property
+    def notes(self) -> list[str]:
+        """The sentences that must stand beside the scores."""
+        paths = sorted(self.sources.data.glob(f"evaluation/*/{NOTES}"))
+        return [line for path in paths for line in path.read_text("utf-8").splitlines()]
+
+    @property
+    def problems(self) -> Rows:
+        """Those of every stage, and those that drawing the page has met so far."""
+        own = [{"stage": "report"} | vars(problem) for problem in self.sources.problems]
+        return merge_problems(self.sources.data / "problems") + own
+
+    def html(self, takes: list[Take] | None = None) -> str:
+        """The page, with these takes in its viewer, or else with a few that are drawn by lot."""
+        sources = self.sources
+        takes = takes or chosen_takes(sources.catalog)
+        shown = replace(sources.catalog, takes=takes)
+        scenes = load_scenes(sources.root, shown, self.poses, sources.machine, sources.store).by_take
+        content = {
+            "takes": [take_data(sources, take, scenes.get(take.take, Scene()), self.hand_distance) for take in takes],
+            "captions": examples.caption_examples(sources),
+            "retrievals": examples.retrieval_examples(sources),
+            "attributions": examples.attribution_examples(sources),
+            "curves": charts.training_curves(sources),
+            "similarities": charts.similarity_maps(sources),
+            "trajectories": charts.trajectories(sources),
+        }
+        problems, met = self.problems, Counter[str]()
+        unlabelled = sources.table("labels/takes")  # the least sure are first in it
+        found = unlabelled.head(MOST_TIMELINES).to_dicts()
+        script = (FOLDER / "viewer.js").read_text("utf-8")
+        return render(
+            "page.html",
+            sorted({span["label"] for take in found for span in take["spans"]}),
+            **content,
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            conclusions=self.conclusions,
+            notes=self.notes,
+            is_simulated=self.is_simulated,
+            unlabelled=found,
+            unlabelled_count=len(unlabelled),
+            holdings=_holdings(sources),
+            problems=[
+                row for row in problems if met.update([row["stage"]]) or met[row["stage"]] <= _PROBLEMS_OF_A_STAGE
+            ],
+            problem_count=len(problems),
+            grids=score_grids(self.scores + self.measures),
+        )
 
 
 def _holdings(sources: Sources) -> dict[str, Any]:

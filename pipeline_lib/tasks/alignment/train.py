@@ -17,6 +17,7 @@ from pipeline_lib.runtime.devices import to_device
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.schemas import SHARDS
 from pipeline_lib.storage.shards import INDEX_NAME, STEPS_NAME, mapped, open_shard, read_shard_index, write_shard
+from pipeline_lib.storage.stacked import Rows
 from pipeline_lib.storage.tables import write_table
 from pipeline_lib.storage.vectors import TextVectors
 from pipeline_lib.tasks.alignment.model import TEMPERATURE, Projection, ProjectionConfig, projection_inputs
@@ -31,17 +32,17 @@ _FOLDS = 5
 
 
 @dataclass(frozen=True)
-class _LabelledRows:
+class LabelledRows:
     """Every row of every view of the labelled takes, once for each step that it is in."""
 
-    features: np.ndarray
+    features: Rows
     rows: np.ndarray
     is_ego: np.ndarray
     labels: np.ndarray
     """Positions in the corpus's labels; one past the last for a row in no step."""
 
 
-def _labelled_rows(corpus: Corpus, encoder: ClipEncoder | None, context_rows: float) -> _LabelledRows:
+def labelled_rows(corpus: Corpus, encoder: ClipEncoder | None, context_rows: float) -> LabelledRows:
     """Lists the labelled takes' rows, each with its step."""
     parts = [np.zeros((3, 0), int)]
     for take in np.flatnonzero((corpus.step_label >= 0).any(axis=1)).tolist():
@@ -57,15 +58,15 @@ def _labelled_rows(corpus: Corpus, encoder: ClipEncoder | None, context_rows: fl
             parts.append(np.stack(np.broadcast_arrays(rows, corpus.is_ego[take], label))[:, rows >= 0])
     rows, is_ego, labels = np.concatenate(parts, axis=1)
     if encoder is None and not context_rows:
-        return _LabelledRows(corpus.features, rows, is_ego.astype(bool), labels)
+        return LabelledRows(corpus.features, rows, is_ego.astype(bool), labels)
     views = (projection_inputs(open_shard(p), encoder, corpus.rows_per_second, context_rows) for p in corpus.shards)
-    return _LabelledRows(mapped(views, corpus.shards[0].parent), rows, is_ego.astype(bool), labels)
+    return LabelledRows(mapped(views, corpus.shards[0].parent), rows, is_ego.astype(bool), labels)
 
 
-class _AlignmentObjective:
+class AlignmentObjective:
     """Classifies each row among the texts of all training steps, and a learned vector for no step at all."""
 
-    def __init__(self, projection: Projection, labelled: _LabelledRows, text: np.ndarray) -> None:
+    def __init__(self, projection: Projection, labelled: LabelledRows, text: np.ndarray) -> None:
         self._projection, self._labelled = projection, labelled
         self._device = projection.no_step.device
         self._known = np.union1d(labelled.labels, len(text))
@@ -77,7 +78,7 @@ class _AlignmentObjective:
         drawn = step.random().integers(len(self._labelled.rows), size=step.batch_size)
         return {"contrast": cross_entropy(*self._logits(self._labelled, drawn))}
 
-    def validator(self, labelled: _LabelledRows) -> Callable[[], float] | None:
+    def validator(self, labelled: LabelledRows) -> Callable[[], float] | None:
         """Makes the function that gives the accuracy on these held-out rows; None if none has a known step."""
         known = np.flatnonzero(np.isin(labelled.labels, self._known))
         known = known[:: max(1, len(known) // _HELD_OUT_ROWS)]
@@ -88,7 +89,7 @@ class _AlignmentObjective:
 
         return accuracy if len(known) else None
 
-    def _logits(self, labelled: _LabelledRows, drawn: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+    def _logits(self, labelled: LabelledRows, drawn: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """The drawn rows' (rows, known steps + 1) logits, and their classes."""
         projection, device = self._projection, self._device
         video = projection(
@@ -107,7 +108,7 @@ class _DistillingObjective:
     """
 
     def __init__(
-        self, labelled: _AlignmentObjective, projection: Projection, corpus: Corpus, features: np.ndarray, weight: float
+        self, labelled: AlignmentObjective, projection: Projection, corpus: Corpus, features: Rows, weight: float
     ) -> None:
         self._labelled, self._projection, self._corpus, self._features = labelled, projection, corpus, features
         self.examples_per_epoch = max(labelled.examples_per_epoch, len(features))
@@ -157,7 +158,7 @@ def learn_projection(
     data.require_steps()
     step_rows = np.diff(data.train.step_span[data.train.step_label >= 0])
     context_rows = context_scale(step_rows) if settings.context else 0
-    labelled = _labelled_rows(data.train, encoder, context_rows)
+    labelled = labelled_rows(data.train, encoder, context_rows)
     config = ProjectionConfig(
         video_dim=labelled.features.shape[1],
         text_dim=text.vectors.shape[1],
@@ -171,9 +172,9 @@ def learn_projection(
     projection.standardize.measure(labelled.features)
 
     def set_up(model: Projection, part: Partition) -> TrainingSetup:
-        own = labelled if part is data else _labelled_rows(part.train, encoder, context_rows)
-        contrast = _AlignmentObjective(model, own, text.of(part.train.labels))
-        held_out = _labelled_rows(part.held_out, encoder, context_rows) if part.held_out.takes else None
+        own = labelled if part is data else labelled_rows(part.train, encoder, context_rows)
+        contrast = AlignmentObjective(model, own, text.of(part.train.labels))
+        held_out = labelled_rows(part.held_out, encoder, context_rows) if part.held_out.takes else None
         objective: Objective = contrast
         if settings.distillation_weight and part.train.rank_of.max() > 0:
             objective = _DistillingObjective(contrast, model, part.train, own.features, settings.distillation_weight)
@@ -190,7 +191,7 @@ def project_out_of_fold(
     With these, the grounding models train on features that are as often wrong as a new take's will be. A take that
     alone has most of its steps gets none, as no other could teach them.
     """
-    labelled = _labelled_rows(corpus, projection.encoder, projection.config.context_rows)
+    labelled = labelled_rows(corpus, projection.encoder, projection.config.context_rows)
     take_of_row = np.empty(len(labelled.features), int)
     moments, views = np.nonzero(corpus.row_of >= 0)
     take_of_row[corpus.row_of[moments, views]] = np.searchsorted(corpus.first_moment, moments, side="right") - 1
@@ -199,12 +200,12 @@ def project_out_of_fold(
     of_take = {}
     for fold in range(min(_FOLDS, len(takes)) if len(takes) > 1 else 0):
         kept = ~np.isin(take, takes[fold::_FOLDS])
-        others = _LabelledRows(labelled.features, labelled.rows[kept], labelled.is_ego[kept], labelled.labels[kept])
+        others = LabelledRows(labelled.features, labelled.rows[kept], labelled.is_ego[kept], labelled.labels[kept])
         torch.manual_seed(seed)
         twin = copy.deepcopy(projection).requires_grad_(False)
         for layer in filter(None, (twin.exo, twin.ego)):
             layer.requires_grad_(True).reset_parameters()
-        objective = _AlignmentObjective(twin, others, text.of(corpus.labels))
+        objective = AlignmentObjective(twin, others, text.of(corpus.labels))
         fit(f"align without fold {fold + 1}", twin, objective, None, settings.training, seed)
         for number in takes[fold::_FOLDS]:
             steps = corpus.step_label[number]

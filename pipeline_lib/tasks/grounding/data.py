@@ -17,6 +17,7 @@ from pipeline_lib.storage.vectors import TextVectors
 from pipeline_lib.tasks.grounding.settings import CurriculumSettings
 from pipeline_lib.tasks.grounding.windows import Windows
 from pipeline_lib.training.corpus import Corpus
+from pipeline_lib.training.gathering import FeatureGatherer
 
 Gather = Callable[[torch.Tensor], torch.Tensor]
 """From (...) rows of a corpus to their (..., dim) features."""
@@ -196,6 +197,7 @@ class TargetChooser:
 
     def rows(self, windows: Windows, text: np.ndarray, phase: Phase, random: np.random.Generator) -> np.ndarray:
         """`plan` and `resolve`, both on the host."""
-        features, rows, valid = map(torch.from_numpy, (self.corpus.features, windows.rows, windows.valid))
+        gather = FeatureGatherer(self.corpus.features, torch.device("cpu"))
+        rows, valid = map(torch.from_numpy, (windows.rows, windows.valid))
         plan = self.plan(windows, phase, random)
-        return self.resolve(plan, rows, valid, features[rows], torch.from_numpy(text), features.__getitem__).numpy()
+        return self.resolve(plan, rows, valid, gather(rows), torch.from_numpy(text), gather).numpy()

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from pipeline_lib.methods.curriculum import Phase, info_nce, phase_at
 from pipeline_lib.methods.grounding import GroundingInputs, GroundingTargets
 from pipeline_lib.metrics.spans import grounding_metrics, iou
-from pipeline_lib.runtime.devices import batch_to_device, keep_on_device, to_device
+from pipeline_lib.runtime.devices import batch_to_device, to_device
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.runtime.progress import log
 from pipeline_lib.tasks.grounding.data import (
@@ -27,6 +27,7 @@ from pipeline_lib.tasks.grounding.settings import CurriculumSettings, WindowSett
 from pipeline_lib.tasks.grounding.windows import WindowSampler, even_windows
 from pipeline_lib.training import distributed
 from pipeline_lib.training.corpus import Corpus, Partition
+from pipeline_lib.training.gathering import FeatureGatherer
 from pipeline_lib.training.loop import TrainingSetup, fit_partition, updates_per_epoch
 from pipeline_lib.training.objective import LoopOptions, LossTerms, TrainingStep
 from pipeline_lib.training.outcomes import Curves, NotTrainable
@@ -51,7 +52,7 @@ class GroundingObjective:
         self._model, self._corpus, self._curriculum = model, corpus, curriculum
         self._options = asdict(network)
         self._text = to_device(text, model.device)
-        self._features = keep_on_device(corpus.features, model.device)
+        self._gather = FeatureGatherer(corpus.features, model.device)
         self._chooser = None
         if curriculum and model.distillation_head:
             self._chooser = TargetChooser(corpus, curriculum, model.config.shared_space)
@@ -64,7 +65,7 @@ class GroundingObjective:
     @property
     def can_be_captured(self) -> bool:
         """Whether an update can be replayed as a CUDA graph, for which the features must be on the device too."""
-        return self._model.network.is_replayable and self._features.device == self._model.device
+        return self._model.network.is_replayable and self._gather.is_on_device
 
     def losses(self, step: TrainingStep) -> LossTerms:
         return self.terms(batch_to_device(self.draw(step, padded=False), self._model.device))
@@ -124,11 +125,6 @@ class GroundingObjective:
         phases = self._curriculum.phases
         count = self._corpus.is_ego.shape[1] if phases == "auto" else phases
         return phase_at(step, total, count, self._curriculum.final_share)
-
-    def _gather(self, rows: torch.Tensor) -> torch.Tensor:
-        """From (...) rows of the corpus to their (..., dim) features, on the device that `rows` is on."""
-        found = self._features.index_select(0, rows.flatten().clamp(min=0).to(self._features.device))
-        return found.to(rows.device).unflatten(0, rows.shape)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline_lib.datasets.benchmarks.segmentation import LoadedActivity
-from pipeline_lib.datasets.catalog import Catalog, Take
+from pipeline_lib.datasets.catalog import Catalog, Take, by_take
 from pipeline_lib.methods.segmentation import Recording, Track
 from pipeline_lib.metrics.segments import BACKGROUND
 from pipeline_lib.training.corpus import Corpus, load_corpus
@@ -65,8 +65,9 @@ def activities_of(
     names = defaultdict(list)
     for take in takes:
         names[take.activity or UNNAMED].append(take.take)
+    steps = by_take(catalog.steps)
     for name, own in sorted(names.items()):
-        corpus = load_corpus(shards, own, [step for step in catalog.steps if step.take in own], rankings)
+        corpus = load_corpus(shards, own, [step for take in own for step in steps[take]], rankings)
         if corpus.takes:
             recordings = [_recording(corpus, take, view_decay) for take in range(len(corpus.takes))]
             labelled = np.flatnonzero((corpus.step_label >= 0).any(axis=1)).tolist()

@@ -38,7 +38,7 @@ class FrameObjective:
         return self._terms(to_device(self._features[drawn], self._device), to_device(self._times[drawn], self._device))
 
 
-class _VideoObjective:
+class VideoObjective:
     """Draws videos for ASOT, and from each one frame of every equal part."""
 
     def __init__(self, recordings: list[Recording], network: AsotNetwork) -> None:
@@ -68,7 +68,7 @@ def train_asot(
     torch.manual_seed(seed)
     options: dict[str, Any] = {"dim": settings.dim, "order_weight": settings.order_weight, "balance": settings.balance}
     network = AsotNetwork(recordings[0].tracks[0].features.shape[1], steps, **options).to(choose_device(device))
-    objective = _VideoObjective(recordings, network)
+    objective = VideoObjective(recordings, network)
     network.start_from_kmeans(torch.cat(objective.sample(range(len(recordings)), np.random.default_rng(seed))), seed)
     curves = fit(name, network, objective, None, settings.training, seed)
     return Asot(network.cpu()), curves

@@ -17,7 +17,7 @@ from pipeline_lib.tasks.prism.evaluate.phases import PhaseVideo
 from pipeline_lib.tasks.prism.model import Prism
 
 SIMILARITIES = declare("similarities", 1, invariant_text=REAL, variant_text=REAL, video=REAL)
-TRAJECTORIES = declare("trajectories", 1, take=TEXT, camera=TEXT, second=WHOLE, phase=WHOLE, x=REAL, y=REAL)
+TRAJECTORIES = declare("trajectories", 2, take=TEXT, camera=TEXT, second=WHOLE, phase=WHOLE, x=REAL, y=REAL, label=TEXT)
 ATTRIBUTIONS = declare(
     "attributions", 1, take=TEXT, camera=TEXT, seconds=REAL, stream=TEXT, columns=WHOLE, shares=VECTOR
 )
@@ -34,8 +34,8 @@ def similarity_pairs(vectors: np.ndarray, invariant: np.ndarray, variant: np.nda
     return pa.Table.from_arrays([pa.array(each, REAL) for each in cosines], schema=SIMILARITIES)
 
 
-def trajectories(videos: list[PhaseVideo], model: str, rows_per_second: int = 1) -> pa.Table:
-    """Figure 4: the first rows of some videos, in t-SNE."""
+def trajectories(videos: list[PhaseVideo], model: str, labels: list[str], rows_per_second: int) -> pa.Table:
+    """Figure 4: the first rows of some videos, in t-SNE. `labels` names their phases."""
     from sklearn.manifold import TSNE
 
     rows = [
@@ -50,7 +50,11 @@ def trajectories(videos: list[PhaseVideo], model: str, rows_per_second: int = 1)
     layout = TSNE(perplexity=min(20, (len(rows) - 1) / 3), metric="cosine", init="random", max_iter=500, random_state=0)
     points = layout.fit_transform(np.array([vector for _, vector in rows]))
     return to_table(
-        [row | {"x": x, "y": y} for (row, _), (x, y) in zip(rows, points.tolist(), strict=True)], TRAJECTORIES
+        [
+            row | {"x": x, "y": y, "label": labels[row["phase"]]}
+            for (row, _), (x, y) in zip(rows, points.tolist(), strict=True)
+        ],
+        TRAJECTORIES,
     )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline_lib.datasets.catalog import Catalog, Step, by_take
+from pipeline_lib.datasets.splits import stable_hash
 from pipeline_lib.features.tokens import TokenSource
 from pipeline_lib.language.clips import Clip
 from pipeline_lib.methods.prism import INVARIANT, VARIANT
@@ -32,6 +33,9 @@ class ClipEmbeddings:
     activity: np.ndarray
     environment: np.ndarray
     held_out: np.ndarray
+    gallery: np.ndarray
+    """The number of the group of takes within which a clip searches."""
+
     vectors: dict[str, np.ndarray]
     """By each of POOLINGS, and by each model's name: bare for its invariant stream, or with a suffix of READINGS."""
 
@@ -49,7 +53,12 @@ class ClipEmbeddings:
 
 
 def embed_clips(
-    models: dict[str, Prism], clips: Sequence[Clip], catalog: Catalog, tokens: TokenSource, features: Path
+    models: dict[str, Prism],
+    clips: Sequence[Clip],
+    catalog: Catalog,
+    tokens: TokenSource,
+    features: Path,
+    gallery_takes: int | None,
 ) -> ClipEmbeddings:
     """Encodes these clips by both of PRISM's streams and by each pooling of the backbone."""
     by_view = defaultdict(list)
@@ -86,8 +95,17 @@ def embed_clips(
         activity=np.array([take.activity or "" for take in takes], str),
         environment=np.array([take.environment or "" for take in takes], str),
         held_out=np.array([take.held_out for take in takes], bool),
+        gallery=deal_galleries([take.take for take in takes], gallery_takes),
         vectors={name: np.array([each[number] for number in range(len(clips))]) for name, each in vectors.items()},
     )
+
+
+def deal_galleries(takes: Sequence[str], most_takes: int | None) -> np.ndarray:
+    """Deals the distinct takes, by a hash of their names, into the fewest equal groups of at most so many."""
+    names = sorted(set(takes), key=lambda take: stable_hash(take, "gallery"))
+    count = -(-len(names) // most_takes) if most_takes else 1
+    group = {name: number % count for number, name in enumerate(names)}
+    return np.array([group[take] for take in takes], int)
 
 
 def _label(clip: Clip, steps: list[Step]) -> str:

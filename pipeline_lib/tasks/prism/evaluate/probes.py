@@ -77,6 +77,8 @@ def evaluate_skill(training: ClipEmbeddings, reported: ClipEmbeddings, takes: li
         for clips in (training, reported)
     )
     results = Results()
+    if not any(take.proficiency for take in takes):  # most data sets have no such labels, and that is no fault
+        return results
     if not (len(known) and len(asked)):
         reason = "that needs takes of one activity with different proficiency, in training and among those reported"
         return results.leave_out("skill", reason, "Ego-Exo4D's proficiency annotations give it.")

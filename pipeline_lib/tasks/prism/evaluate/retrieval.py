@@ -88,6 +88,16 @@ def evaluate_retrieval(clips: ClipEmbeddings, backbone: np.ndarray, resamples: i
     return results
 
 
+def _in_galleries(
+    clips: ClipEmbeddings, queries: np.ndarray, candidates: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields some of the queries at a time, with the candidates that are in their gallery."""
+    for number in np.unique(clips.gallery):
+        asked, gallery = (each[clips.gallery[each] == number] for each in (queries, candidates))
+        for start in range(0, len(asked) * bool(len(gallery)), _QUERIES_AT_ONCE):
+            yield asked[start : start + _QUERIES_AT_ONCE], gallery
+
+
 def _search(clips: ClipEmbeddings, vectors: np.ndarray) -> Iterator[dict]:
     """Yields a row for each query that has a match. A rig with no ego searches from each exo view among all others."""
     ego = np.flatnonzero(clips.is_ego)
@@ -95,9 +105,8 @@ def _search(clips: ClipEmbeddings, vectors: np.ndarray) -> Iterator[dict]:
     vectors = unit(vectors)
     directions = {"ego2exo": (ego, exo), "exo2ego": (exo, ego)} if len(ego) else {"exo2exo": (exo, exo)}
     takes, cameras = (np.unique(names, return_inverse=True)[1] for names in (clips.take, clips.camera))
-    for direction, (queries, gallery) in directions.items():
-        for start in range(0, len(queries) * bool(len(gallery)), _QUERIES_AT_ONCE):
-            asked = queries[start : start + _QUERIES_AT_ONCE]
+    for direction, (queries, candidates) in directions.items():
+        for asked, gallery in _in_galleries(clips, queries, candidates):
             same_take = takes[asked, None] == takes[gallery]
             own_video = same_take & (cameras[asked, None] == cameras[gallery])
             matches = np.zeros_like(same_take)
@@ -135,7 +144,7 @@ def evaluate_step_retrieval(
     for model, vectors in {"chance": None, "backbone": backbone, **clips.streams(joined=True)}.items():
         rows = []
         for subset, (queries, gallery, group) in searches.items():
-            asked, hits = _same_step_hits(clips.label, vectors, np.flatnonzero(queries), np.flatnonzero(gallery), group)
+            asked, hits = _same_step_hits(clips, vectors, np.flatnonzero(queries), np.flatnonzero(gallery), group)
             rows += [
                 {"take": clips.take[n], "camera": clips.camera[n], "start_seconds": clips.span[n, 0]}
                 | {"label": clips.label[n], "subset": subset, "top1": hit}
@@ -152,23 +161,22 @@ def evaluate_step_retrieval(
 
 
 def _same_step_hits(
-    labels: np.ndarray, vectors: np.ndarray | None, queries: np.ndarray, gallery: np.ndarray, group: np.ndarray
+    clips: ClipEmbeddings, vectors: np.ndarray | None, queries: np.ndarray, candidates: np.ndarray, group: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The queries that have a match outside their own group, and whether each finds one first.
 
     With no vectors, it gives the chance of that.
     """
-    labels, group = (np.unique(each, return_inverse=True)[1] for each in (labels, group))
-    candidates = None if vectors is None else unit(vectors[gallery])
+    labels, group = (np.unique(each, return_inverse=True)[1] for each in (clips.label, group))
+    vectors = None if vectors is None else unit(vectors)
     kept, hits = [queries[:0]], [np.zeros(0)]
-    for start in range(0, len(queries), _QUERIES_AT_ONCE):
-        asked = queries[start : start + _QUERIES_AT_ONCE]
+    for asked, gallery in _in_galleries(clips, queries, candidates):
         allowed = group[asked, None] != group[gallery]
         matches = allowed & (labels[asked, None] == labels[gallery])
-        if vectors is None or candidates is None:
+        if vectors is None:
             found = matches.sum(axis=1) / allowed.sum(axis=1).clip(min=1)
         else:
-            found = first_match_ranks(np.where(allowed, vectors[asked] @ candidates.T, -np.inf), matches) == 1
+            found = first_match_ranks(np.where(allowed, vectors[asked] @ vectors[gallery].T, -np.inf), matches) == 1
         kept.append(asked[matches.any(axis=1)])
         hits.append(found[matches.any(axis=1)])
     return np.concatenate(kept), np.concatenate(hits)

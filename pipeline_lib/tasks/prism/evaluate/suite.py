@@ -76,7 +76,7 @@ class PrismEvaluation:
     def _embed(self, takes: list[Take]) -> ClipEmbeddings:
         names = {take.take for take in takes}
         clips = [clip for clip in list_clips(self.catalog, self.window_seconds) if clip.view.take in names]
-        return embed_clips(self.models, clips, self.catalog, self.tokens, self.features)
+        return embed_clips(self.models, clips, self.catalog, self.tokens, self.features, self.settings.gallery_takes)
 
     def _against_captions(self, clips: ClipEmbeddings, backbone: np.ndarray, wrong_room: np.ndarray) -> Results:
         """Compares the similarities between clips with those between their captions."""
@@ -100,19 +100,22 @@ class PrismEvaluation:
             for take in takes:
                 if take.take in labelled:
                     by_activity[take.activity or "all"][side].append(take.take)
-        sets = []
+        sets, names = [], []
         for activity, (train, test) in sorted(by_activity.items()):
             train, test = train[:_PHASE_TAKES], test[:_PHASE_TAKES]
             labels = sorted({step.label for step in self.catalog.steps if step.take in train + test})
             if videos := self._phase_videos(test, labels):
                 sets.append(PhaseSet(activity, self._phase_videos(train, labels), videos))
+                names.append(labels)
         if not sets:
             return Results().leave_out("phases", "no reported take has labelled steps", "Add steps.csv.")
         results = evaluate_phases(sets, self.settings.resamples)
         shown = [video for video in sets[0].test if video.take == sets[0].test[0].take]
         for model in ("backbone", "prism"):
             results.keep(
-                f"{_FOLDER}/trajectories", model, analyses.trajectories(shown, model, self.tokens.rows_per_second)
+                f"{_FOLDER}/trajectories",
+                model,
+                analyses.trajectories(shown, model, names[0], self.tokens.rows_per_second),
             )
         return results
 

@@ -1,0 +1,128 @@
+"""`crossview doctor`: every device path on tiny inputs, against the CPU's result.
+
+It needs no DVC, polars, pydantic or download, so that it runs on a lean GPU machine.
+"""
+
+import functools
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pipeline_lib.api.diagnosis import models
+from pipeline_lib.runtime import devices
+from pipeline_lib.runtime.errors import InputError, first_line
+from pipeline_lib.runtime.machine import check_device_name, usable_cores
+from pipeline_lib.runtime.progress import counted, progress
+from pipeline_lib.training.launching import processes_fault
+from pipeline_lib.training.updater import GraphUpdater, allows_graphs, updater_fault
+
+OK, FAILED, OFF, SKIPPED = "ok", "failed", "switched off", "skipped"
+
+_STALL_SECONDS = 60
+
+Outcome = tuple[str, str]
+"""A status, and a sentence on it."""
+
+
+def doctor(device: str | None = None) -> list[dict[str, str]]:
+    """Tries each device path, and gives a row of `check`, `status` and `detail` for each.
+
+    The status is `ok`; `switched off` for a fast path that a run will do without; `failed` for what would stop or
+    spoil a run; or `skipped` for a path that this device does not have. `device` is as `machine.device`.
+    """
+    named = device or "auto"
+    try:
+        check_device_name(named)
+    except ValueError as error:
+        raise InputError("device", str(error), "Correct it.") from error
+    chosen = devices.choose_device(named)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        checks: dict[str, Callable[[], Outcome]] = {
+            "device": lambda: _device(named),
+            "driver": _driver,
+            "precision": lambda: (OK, str(devices.inference_dtype(chosen)).removeprefix("torch.")),
+            "half precision": lambda: _half_precision(chosen),
+            "GPU decoding": lambda: _gpu_decoding(chosen, Path(scratch)),
+            "CUDA graph": lambda: _cuda_graph(chosen),
+            "extraction": lambda: _agreement(models.extraction_error(chosen)),
+        }
+        for name in models.MODELS:
+            checks[f"step of {name}"] = functools.partial(_step, name, chosen, Path(scratch))
+        checks["several processes"] = lambda: _several_processes(named)
+        rows = []
+        with progress("Checking", len(checks)) as advance:
+            for name, check in checks.items():
+                try:
+                    status, detail = check()
+                except Exception as error:  # whatever a path raises is its finding, and the others are still tried
+                    status, detail = FAILED, f"{type(error).__name__}: {first_line(error)}"
+                rows.append({"check": name, "status": status, "detail": detail})
+                advance(1)
+    return rows
+
+
+def _device(named: str) -> Outcome:
+    described = []
+    for name in devices.inference_devices(named):
+        card = torch.cuda.get_device_properties(name) if name.startswith("cuda") else None
+        described.append(f"{name} ({card.name}, {card.total_memory / 1e9:.0f} GB)" if card else name)
+    return OK, f"{', '.join(described)}; {counted(usable_cores(), 'core')}"
+
+
+def _driver() -> Outcome:
+    built = f"torch {torch.__version__}, for " + (f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU")
+    if (program := shutil.which("nvidia-smi")) is None:
+        return OK, f"{built}; no NVIDIA driver was found"
+    query = [program, "--query-gpu=driver_version", "--format=csv,noheader"]
+    version = subprocess.run(query, capture_output=True, text=True, timeout=_STALL_SECONDS).stdout.partition("\n")[0]
+    advice = devices.why_gpu_is_unused()
+    return FAILED if advice else OK, f"{built}; NVIDIA driver {version.strip()}. {advice or ''}".strip()
+
+
+def _fast_path(fault: str | None, otherwise: str) -> Outcome:
+    return (OFF, fault) if fault else (OK, otherwise)
+
+
+def _half_precision(device: torch.device) -> Outcome:
+    if (half := devices.half_dtype(device)) is None:
+        return SKIPPED, "it is used on NVIDIA GPUs only"
+    return _fast_path(devices.half_precision_fault(device, half), "it agrees with the CPU's float32")
+
+
+def _gpu_decoding(device: torch.device, scratch: Path) -> Outcome:
+    if device.type != "cuda":
+        return SKIPPED, "it needs an NVIDIA GPU"
+    from pipeline_lib.video.gpu_decoding import objection_to_gpu_decoders
+    from pipeline_lib.video.picture import Framing
+    from pipeline_lib.video.writing import write_video
+
+    scene = np.random.default_rng(0).integers(256, size=(56, 140, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
+    write_video(video := scratch / "pan.mp4", (scene[:, shift : shift + 796].copy() for shift in range(150)), 30)
+    objection = objection_to_gpu_decoders(video, Framing((224, 224)), device.index or 0, _STALL_SECONDS)
+    return _fast_path(objection, "it gives the cores' pixels; a run tries it again on your own video")
+
+
+def _cuda_graph(device: torch.device) -> Outcome:
+    if not allows_graphs(device):
+        return SKIPPED, "it needs an NVIDIA GPU with bfloat16"
+    return _fast_path(updater_fault(GraphUpdater, device), "replayed updates agree with the CPU's")
+
+
+def _step(name: str, device: torch.device, scratch: Path) -> Outcome:
+    return _agreement(models.step_error(name, device, scratch))
+
+
+def _agreement(error: float) -> Outcome:
+    return OK if error <= models.TOLERANCE else FAILED, f"it is {error:.1%} off the CPU's result"
+
+
+def _several_processes(named: str) -> Outcome:
+    listed = devices.inference_devices(named)
+    count, on = (len(listed), named) if len(listed) > 1 else (2, "cpu")
+    where = ", ".join(listed) if len(listed) > 1 else "the CPU"
+    return _fast_path(processes_fault(count, on), f"{count} processes on {where} give one process's gradients")

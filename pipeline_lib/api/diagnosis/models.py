@@ -1,0 +1,205 @@
+"""Each model at a tiny size, with its real objective on made-up features, to hold a device against the CPU."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from pipeline_lib.datasets.catalog import Step, View
+from pipeline_lib.features.pooling import PatchPooler, Pooler
+from pipeline_lib.features.settings import PatchSettings
+from pipeline_lib.methods.asot import AsotNetwork
+from pipeline_lib.methods.cte import CteNetwork
+from pipeline_lib.methods.labelling.network import train_network
+from pipeline_lib.methods.prism import PrismConfig
+from pipeline_lib.methods.recognition import ClipEncoder, ClipEncoderConfig
+from pipeline_lib.methods.segmentation import Recording, Track
+from pipeline_lib.methods.ude import UdeNetwork
+from pipeline_lib.runtime.devices import HostCopy, inference_dtype, mixed_precision, relative_error, to_device
+from pipeline_lib.storage.schemas import RANKINGS, SHARDS
+from pipeline_lib.storage.shards import INDEX_NAME, write_shard
+from pipeline_lib.storage.tables import to_table, write_table
+from pipeline_lib.storage.vectors import TextVectors
+from pipeline_lib.tasks.alignment.model import Projection, ProjectionConfig
+from pipeline_lib.tasks.alignment.train import AlignmentObjective, labelled_rows
+from pipeline_lib.tasks.grounding import settings as grounding
+from pipeline_lib.tasks.grounding.model import Grounder, GroundingConfig
+from pipeline_lib.tasks.grounding.train import GroundingObjective
+from pipeline_lib.tasks.prism.data import ClipSet
+from pipeline_lib.tasks.prism.model import Prism
+from pipeline_lib.tasks.prism.train import PrismObjective, PrismWithTarget
+from pipeline_lib.tasks.recognition.data import feature_reader, step_clips
+from pipeline_lib.tasks.recognition.model import Recognizer
+from pipeline_lib.tasks.recognition.pretrain import PretrainingObjective, ViewSampler
+from pipeline_lib.tasks.recognition.train import ClassificationObjective
+from pipeline_lib.tasks.subactions.train import FrameObjective, VideoObjective
+from pipeline_lib.training.corpus import Corpus, load_corpus
+from pipeline_lib.training.loop import fit
+from pipeline_lib.training.objective import LoopOptions, Objective, TrainingStep
+from pipeline_lib.training.settings import TrainingSettings
+
+TOLERANCE = 0.25
+"""Of the gradients' relative error. bfloat16 alone gives up to about a tenth; a wrong kernel gives about one."""
+
+_CPU = torch.device("cpu")
+_DIM, _SECONDS, _STEP_SECONDS = 16, 32, 8
+_CAMERAS, _LABELS = ("ego", "left", "right"), list("abcd")
+_TRAINING = TrainingSettings(epochs=8, batch_size=8, learning_rate=1e-4, weight_decay=0, warm_up_share=0)
+_SIZES: dict[str, Any] = {"width": _DIM, "heads": 2, "layers": 1, "input_dropout": 0.0}
+_TEXT = np.eye(len(_LABELS), _DIM, dtype=np.float32)
+
+_Built = tuple[nn.Module, Objective]
+
+
+def _corpus(folder: Path) -> Corpus:
+    """One take of three ranked views, whose features show its four steps through noise."""
+    random = np.random.default_rng(0)
+    shards, ranks = [], []
+    for rank, camera in enumerate(_CAMERAS):
+        write_shard(folder / camera, _TEXT.repeat(_STEP_SECONDS, axis=0) + random.normal(0, 0.3, (_SECONDS, _DIM)))
+        view = {"take": "t", "camera": camera, "is_ego": not rank}
+        shards.append(view | {"offset_seconds": 0, "path": camera, "seconds": _SECONDS})
+        ranks += [view | {"second": second, "rank": rank} for second in range(_SECONDS)]
+    write_table(folder / INDEX_NAME, shards, SHARDS)
+    steps = [
+        Step(take="t", start_seconds=n * _STEP_SECONDS, end_seconds=(n + 1) * _STEP_SECONDS, label=label, class_id=n)
+        for n, label in enumerate(_LABELS)
+    ]
+    return load_corpus(folder, ["t"], steps, to_table(ranks, RANKINGS))
+
+
+def _alignment(corpus: Corpus, device: torch.device) -> _Built:
+    config = ProjectionConfig(video_dim=_DIM, text_dim=_DIM, dim=8, separate_ego=True, shared_space=True)
+    model = Projection(config, {}).to(device)
+    return model, AlignmentObjective(model, labelled_rows(corpus, None, 0), _TEXT)
+
+
+def _grounding(network: str, corpus: Corpus, device: torch.device) -> _Built:
+    settings = {
+        "regression": grounding.RegressionSettings(
+            **_SIZES, training=_TRAINING, centre_weight=1, duration_weight=1, iou_weight=1, span_head="mlp",
+            encoder_output="last", position_offset=0,
+        ),
+        "dense": grounding.DenseSettings(**_SIZES, training=_TRAINING, absent_steps=1, distraction=0.5),
+    }[network]  # fmt: skip
+    windows = grounding.WindowSettings(chunk_seconds=16, hop_seconds=16, shortest_crop=0.5, whole_share=0, stretch=0)
+    curriculum = grounding.CurriculumSettings(
+        enabled=True, phases=2, final_share=0.5, weight=1, temperature=0.1, view_negative=True, time_negative=True,
+        stop_at="ego", worst_source="no_negative", step_chosen_by="source", lone_step="no_negative",
+        repeat_worse_views=False, head="mlp",
+    )  # fmt: skip
+    config = GroundingConfig(
+        video_dim=_DIM, text_dim=_DIM, chunk_seconds=16, shared_space=True, known_steps=0, distillation_head="mlp"
+    )
+    model = Grounder(config, network, asdict(settings)).to(device)
+    return model, GroundingObjective(model, corpus, _TEXT, windows, settings, curriculum)
+
+
+def _recognition(corpus: Corpus, device: torch.device) -> _Built:
+    model = Recognizer(ClipEncoder(ClipEncoderConfig(dim=_DIM, frames=4, **_SIZES)), _LABELS, {}).to(device)
+    return model, ClassificationObjective(model, corpus, *step_clips(corpus, scored_only=False), feature_reader(corpus))
+
+
+def _pretraining(corpus: Corpus, device: torch.device) -> _Built:
+    model = ClipEncoder(ClipEncoderConfig(dim=_DIM, frames=4, **_SIZES)).to(device)
+    lengths: Any = SimpleNamespace(shortest_seconds=4, longest_seconds=8)
+    return model, PretrainingObjective(model, 4, ViewSampler(corpus, "ranked", lengths), feature_reader(corpus), 0.1)
+
+
+def _prism(corpus: Corpus, device: torch.device) -> _Built:
+    """Each row stands for a frame of two patches, and made-up vectors for the text encoder's."""
+    layers = {"query_layers": 1, "temporal_layers": 1, "predictor_layers": 1}
+    config = PrismConfig(cells=2, token_dim=_DIM // 2, text_dim=_DIM, width=_DIM, heads=2, **layers)  # type: ignore[arg-type]
+    learner = PrismWithTarget(Prism(config, {}).to(device))
+    tokens = corpus.features[:].reshape(-1, 2, _DIM // 2)
+    source: Any = SimpleNamespace(frames_per_second=1, keep=lambda views: [None] * len(views), open=lambda _: tokens)
+    settings: Any = SimpleNamespace(
+        longest_seconds=8, shortest_crop=0.5, training=_TRAINING, temperature=0.1,
+        temporal_weight=1.0, text_weight=1.0, leak_weight=1.0,
+    )  # fmt: skip
+    captions = [
+        {"start_seconds": n * _STEP_SECONDS, "end_seconds": (n + 1) * _STEP_SECONDS, "invariant": a, "variant": b}
+        for n, (a, b) in enumerate(zip(_LABELS, "aabb", strict=True))
+    ]
+    clips = ClipSet([(View(take="t", camera="ego", is_ego=True, path=""), row) for row in captions], source, settings)
+    composer: Any = SimpleNamespace(
+        prepare=lambda pairs: None, embed=lambda pairs: (range(len(pairs)), np.eye(len(pairs), _DIM, dtype=np.float32))
+    )
+    text = TextVectors(_LABELS, _TEXT, {})
+    return learner, PrismObjective(learner, clips, composer, settings, 8 * _TRAINING.epochs, 0, text)
+
+
+def _subactions(make: Callable[[], Any], corpus: Corpus, device: torch.device) -> _Built:
+    model, recordings = make().to(device), [Recording("t", (Track(corpus.features[:_SECONDS]),))]
+    if isinstance(model, AsotNetwork):
+        return model, VideoObjective(recordings, model)
+    every_frame: Any = SimpleNamespace(max_epoch_frames=None)
+    return model, FrameObjective(recordings, model.losses, every_frame, device)
+
+
+_BUILDERS: dict[str, Callable[[Corpus, torch.device], _Built]] = {
+    "align": _alignment,
+    "grounding": partial(_grounding, "regression"),
+    "dense": partial(_grounding, "dense"),
+    "pretraining": _pretraining,
+    "recognition": _recognition,
+    "prism": _prism,
+    "cte": partial(_subactions, lambda: CteNetwork(_DIM, 8)),
+    "ude": partial(_subactions, lambda: UdeNetwork(_DIM, len(_LABELS), dim=8, skip_dropout=0.0)),
+    "asot": partial(_subactions, lambda: AsotNetwork(_DIM, len(_LABELS), dim=8)),
+}
+MODELS = ("labelling", *_BUILDERS)
+
+
+def step_error(name: str, device: torch.device, scratch: Path) -> float:
+    """How far a model's gradients on the device are from the CPU's. It then trains a little there, as a stage would."""
+    corpus = _corpus(scratch / name)
+    if name == "labelling":  # it has a loop of its own, so what it has learned is compared
+        rows, labels = corpus.features[:_SECONDS].astype(np.float32), corpus.row_labels(0)
+        trained = (train_network([(rows, labels)], 4, 8, 4, 0, str(on), lambda _: None) for on in (device, _CPU))
+        return relative_error(*(torch.from_numpy(network.log_probabilities(rows)) for network in trained))
+    gradients = []
+    with torch.random.fork_rng(devices=[]):
+        for on in (_CPU, device):
+            torch.manual_seed(0)
+            model, objective = _BUILDERS[name](corpus, on)
+            with mixed_precision(on):
+                terms = objective.losses(TrainingStep(0, 8 * _TRAINING.epochs, _TRAINING.batch_size, 0))
+            torch.stack(list(terms.values())).sum().backward()
+            gradients.append(torch.cat([each.grad.flatten() for each in model.parameters() if each.grad is not None]))
+        fit(
+            name,
+            model,
+            objective,
+            None,
+            _TRAINING,
+            0,
+            LoopOptions(captured=getattr(objective, "can_be_captured", False)),
+        )
+    return relative_error(gradients[1], gradients[0])
+
+
+def extraction_error(device: torch.device) -> float:
+    """How far features and patch tokens are from the CPU's, after their way to the device, the pooling and back."""
+    maps = np.random.default_rng(0).normal(size=(4, 8, 36)).astype(np.float32)
+
+    def pooled(on: torch.device) -> torch.Tensor:
+        layers = [to_device(maps, on).to(inference_dtype(on))]
+        pooler, patches = (
+            Pooler("foreground", 2),
+            PatchPooler(PatchSettings(grid=(2, 2), foreground=True, keep="all"), (6, 6)),
+        )
+        parts = [
+            HostCopy(rows.half())
+            for rows in (pooler.add(layers), pooler.finish(), patches.add(layers))
+            if rows is not None
+        ]
+        return torch.from_numpy(np.concatenate([part.result().ravel() for part in parts])).float()
+
+    return relative_error(pooled(device), pooled(_CPU))

@@ -1,0 +1,190 @@
+"""The program behind `crossview plan`. It runs the stages on samples in a scratch folder, and leaves `plan.json`."""
+
+import contextlib
+import io
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from pipeline_lib.api.defaults import Defaults, overlay
+from pipeline_lib.api.planning.pipeline import Stage, read_pipeline, with_inputs, would_run
+from pipeline_lib.api.planning.projection import Machine, Measured, Projection, Trial
+from pipeline_lib.api.planning.sample import LARGER, SMALLER, draw_sample, repeated
+from pipeline_lib.datasets.catalog import Catalog, read_index, write_index
+from pipeline_lib.datasets.settings import DatasetSettings
+from pipeline_lib.runtime.devices import inference_devices
+from pipeline_lib.runtime.machine import used_devices
+from pipeline_lib.runtime.progress import counted, log, progress, run_program
+from pipeline_lib.runtime.rehearsal import Rehearsal, rehearsing
+from pipeline_lib.runtime.settings import load_yaml
+from pipeline_lib.simulation.activities import ACTIVITIES
+from pipeline_lib.storage.files import write_json
+from pipeline_lib.storage.store import Store
+from pipeline_lib.storage.upkeep import list_items
+
+_TABLES = ("takes", "views", "steps", "classes", "narrations", "pose_files")
+_INDEX, _DEMO = Path("data/index"), Path("data/simulation/recordings")
+_ONCE = ("simulate", "index", "caption", "embed_text", "embed_steps", "report")  # one trial tells all about these
+_FEWEST_CAPTIONS = 4  # on which PRISM can train, where no label gives it any text
+
+
+def _bytes_under(path: Path) -> int:
+    return sum(each.stat().st_size for each in (path.rglob("*") if path.is_dir() else [path]) if each.is_file())
+
+
+@contextlib.contextmanager
+def _watching_memory(trial: Trial) -> Iterator[None]:
+    """Notes the most memory that this process and its workers hold during the block."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        own = psutil.Process()
+        while True:
+            with contextlib.suppress(psutil.Error):
+                held = sum(each.memory_info().rss for each in [own, *own.children(recursive=True)])
+                trial.memory_bytes = max(trial.memory_bytes, held)
+            if ended.wait(0.5):
+                return
+
+    if torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats()
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
+    trial.gpu_memory_bytes = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0
+
+
+def _run(stage: Stage, store: Store, *, times_updates: bool = False) -> Trial:
+    """Runs a stage in this process. What it prints is shown only if it fails."""
+    trial, said = Trial(Rehearsal(times_updates)), io.StringIO()
+    before = set(store.root.glob("*/*/*"))
+    sys.argv = stage.command[2:]
+    started = time.perf_counter()
+    try:
+        with _watching_memory(trial), rehearsing(trial.parts), contextlib.redirect_stderr(said):
+            runpy.run_module(stage.command[2], run_name="__main__")
+    except BaseException:
+        log.error("%s\nThe stage %s failed on the sample.", said.getvalue().rstrip(), stage.name)
+        raise
+    trial.seconds, trial.uses_torch = time.perf_counter() - started, bool(used_devices)
+    trial.output_bytes = {out.as_posix(): _bytes_under(out) for out in stage.outs}
+    for item in (item for item in list_items(store) if item.path not in before):
+        trial.stored_bytes[item.kind] += item.size_bytes
+    if times_updates:  # a fast path that is switched off, or a GPU that is not used, is the user's business
+        for line in (line for line in said.getvalue().splitlines() if "switched off" in line or "no GPU" in line):
+            log.warning("%s", line)
+    return trial
+
+
+def _start_up_seconds(code: str) -> float:
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-c", f"import stages.params, stages.inputs; {code}"], check=True)
+    return time.perf_counter() - started
+
+
+def rehearse(root: Path, scratch: Path) -> list[dict[str, Any]]:
+    """Gives the rows of the plan for the workspace at `root`."""
+    started = time.perf_counter()
+    stages, links_outputs = read_pipeline(root)
+    dvc_seconds = time.perf_counter() - started
+    plain, with_torch, with_optimizer = map(_start_up_seconds, ("", "import torch", "import torch._dynamo"))
+    ours = {stage.name: stage for stage in stages if stage.is_ours}
+    params, defaults, store = load_yaml(root / "params.yaml"), Defaults(root / "params.yaml"), Store(scratch / "store")
+    devices = inference_devices(defaults.machine().device)
+    os.environ["DVC_ROOT"] = str(root)
+    sys.path.insert(0, str(root))
+    os.chdir(scratch)
+
+    def change(**sections: Any) -> None:
+        overlay(params, sections)
+        write_json(Path("params.yaml"), params)  # JSON is YAML too
+
+    dataset, is_demo = defaults.section("dataset", DatasetSettings), params["dataset"]["root"] is None
+    simulates = is_demo and (ours["simulate"].is_stale or not (root / _DEMO).is_dir())
+    counts = {"train": params["simulate"]["train_takes"], "val": params["simulate"]["val_takes"]}
+    if simulates:
+        change(
+            simulate={"train_takes": min(counts["train"], LARGER[0]), "val_takes": min(counts["val"], LARGER[1] - 1)}
+        )
+    else:
+        change(dataset={"root": str(root / _DEMO)} if is_demo else {})
+    log.info("Listing the data set.")
+    measured = {name: Measured(_run(ours[name], store)) for name in ("simulate", "index")}
+    whole = listed = read_index(_INDEX, *_TABLES)
+    if simulates:
+        whole = repeated(listed, counts, len(ACTIVITIES), dataset.split)
+    due = stages if simulates else would_run(stages, root)
+
+    reported, seconds = params["evaluate"]["splits"], params["grounding"]["windows"]["chunk_seconds"]
+    larger, smaller = (draw_sample(listed, sizes, reported, seconds) for sizes in (LARGER, SMALLER))
+    workers = max(1, defaults.machine().worker_count // len(devices))
+    change(
+        machine={
+            "store": str(store.root),
+            "device": devices[0],
+            "workers": workers,
+            "cluster": None,
+            "training_processes": 1,
+        },
+        caption={"max_model_clips": _captions_to_try(params, larger, on_cpu=devices[0] == "cpu")},
+        prism={"composer": {"model": None, "endpoint": None}},
+    )
+    needed = with_inputs(
+        [stage for stage in due if stage.name in ours and stage.name not in (*measured, "baseline")],
+        list(ours.values()),
+    )
+    again = [stage for stage in needed if stage in due and stage.name not in _ONCE]
+    log.info("Rehearsing %s on %s.", counted(len(needed), "stage"), counted(len(larger.takes), "short take"))
+    with progress("Rehearsing", 3 * len(needed) + 2 * len(again)) as advance:
+        write_index(_INDEX, larger)
+        for stage in needed:
+            measured[stage.name] = Measured(_run(stage, store, times_updates=True))
+            advance(3)
+        # Now that all is imported and stored, two sizes tell the work that grows with the data from the rest.
+        change(labelling={"network": False})
+        for sample in (larger, smaller):
+            write_index(_INDEX, sample)
+            for kind in {path.name for path in store.root.glob("*")} - {"features", "patches", "stills", "replies"}:
+                shutil.rmtree(store.root / kind)
+            for stage in again:
+                measured[stage.name].again.append(_run(stage, store))
+                advance(1)
+
+    machine = Machine(plain, with_torch, with_optimizer, dvc_seconds / len(stages), len(devices), links_outputs)
+    data = scratch / _DEMO if simulates else root / Path(params["dataset"]["root"]).expanduser()
+    projection = Projection(
+        defaults, root, data, defaults.workspace_store(), store, machine, whole, listed, larger, smaller
+    )
+    if defaults.given["prism"]["composer"]["model"]:
+        log.warning("What prism.composer.model has to write is not counted.")
+    return [
+        {"stage": stage.name} | (projection.of(stage.name, measured[stage.name]) if stage.is_ours else {})
+        for stage in due
+        if stage.command[:1] != ["echo"] and stage.name != "baseline"  # they take no time
+    ]
+
+
+def _captions_to_try(params: dict[str, Any], sample: Catalog, *, on_cpu: bool) -> int:
+    """One batch of clips on a GPU or a server. On a CPU, which is slow, as few as the later stages can do with."""
+    caption, machine = params["caption"], params["machine"]
+    batch = machine["requests"] if caption["endpoint"] else 1 if on_cpu else machine["batch_size"] // caption["frames"]
+    wanted = max(batch, 1 if sample.steps else _FEWEST_CAPTIONS)
+    return wanted if caption["max_model_clips"] is None else min(wanted, caption["max_model_clips"])
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]).resolve()
+    run_program(lambda: write_json(folder / "plan.json", rehearse(Path.cwd(), folder)))

@@ -1,0 +1,29 @@
+"""Commits the first whole run. DVC compares an experiment with the last commit, which must therefore have results."""
+
+import os
+from pathlib import Path
+
+from pipeline_lib.runtime.errors import InputError
+from pipeline_lib.runtime.progress import log
+from pipeline_lib.storage.git import commit_files, git
+from stages.context import Stage, run_stage
+
+_FILES = ["dvc.lock", "dvc.yaml", "params.yaml"]
+_BY_HAND = f"`git commit -m Baseline {' '.join(_FILES)}` makes this run the baseline of later experiments."
+
+
+def main(stage: Stage) -> None:
+    if "DVC_EXP_BASELINE_REV" in os.environ:
+        return log.info("`crossview compare` shows what this experiment changed, with intervals.")
+    has_baseline = "\n  report:" in (git(Path(), "show", "HEAD:./dvc.lock", check=False) or "")
+    if has_baseline or not stage.machine.commit_baseline:
+        return log.info("%s", _BY_HAND)
+    try:
+        commit_files(Path(), _FILES, "Record the first run, as the baseline of experiments")
+    except InputError as error:
+        return log.warning("This run is not committed: %s. %s", error.cause, _BY_HAND)
+    return log.info("Committed %s, as the baseline of experiments. Open data/report/index.html.", ", ".join(_FILES))
+
+
+if __name__ == "__main__":
+    run_stage("baseline", main, lists_problems=False)
