@@ -7,6 +7,7 @@ from typing import Any
 _HOMES = {
     "load_table": "api.tables",
     "list_experiments": "api.tables",
+    "open_shard": "storage.shards",
     "plot_rankings": "api.plotting",
     "embed": "api.embedding",
     "ground": "api.grounding",

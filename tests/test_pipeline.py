@@ -58,9 +58,8 @@ def test_steps_are_found_before_any_caption_is_written_and_the_demo_has_no_probl
 
 
 def test_a_model_that_is_switched_off_imports_no_torch(workspace, tmp_path):
-    (params := load_yaml(workspace.folder / "params.yaml"))["models"] = {
-        task: dict.fromkeys(models, False) for task, models in params["models"].items()
-    }
+    params = load_yaml(workspace.folder / "params.yaml")
+    params["models"] = {task: dict.fromkeys(models, False) for task, models in params["models"].items()}
     (tmp_path / "params.yaml").write_text(json.dumps(params))
     script = """if True:
         import runpy, sys

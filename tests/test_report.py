@@ -70,11 +70,8 @@ def test_nothing_passes_the_edge_and_no_two_labels_of_a_timeline_collide(demo, b
     page.set_viewport_size({"width": width, "height": 800})
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    boxes = np.array(
-        page.evaluate(
-            "[...document.querySelectorAll('.track span')].map(each => { const r = each.getBoundingClientRect(); return [r.left, r.top, r.right, r.bottom] })"
-        )
-    )
+    found = page.locator(".track span").evaluate_all("all => all.map(each => each.getBoundingClientRect().toJSON())")
+    boxes = np.array([[box[side] for side in ("left", "top", "right", "bottom")] for box in found])
     shared = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
     assert len(boxes) > 10 and not np.triu((shared > 0.5).all(axis=2), 1).any()
 

@@ -102,8 +102,9 @@ def mapped(blocks: Iterable[np.ndarray], folder: Path) -> np.ndarray:
         return np.asarray(np.memmap(file, np.float16, "r+")).reshape(-1, block.shape[1])
 
 
-def open_shard(path: Path) -> np.ndarray:
-    """The (rows, dim) float16 features, memory-mapped and read-only."""
+def open_shard(path: Path | str) -> np.ndarray:
+    """The (rows, dim) float16 features of one of our NPZ files, memory-mapped and read-only."""
+    path = Path(path)
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             with archive.open("format_version.npy") as member:

@@ -8,7 +8,7 @@ from pipeline_lib.ranking.settings import RankingSettings
 
 def read(root, **changes):
     defaults = Defaults()
-    overlay(defaults._params, {"machine": {"workers": 1}} | changes)
+    overlay(defaults.values, {"machine": {"workers": 1}} | changes)
     return inspect(
         root, defaults, defaults.section("poses", PoseSettings), defaults.section("ranking", RankingSettings)
     )
