@@ -9,7 +9,7 @@ import pytest
 from pipeline_lib.datasets.catalog import Catalog, Step, Take, View
 from pipeline_lib.evaluation.headlines import HEADLINES, ONE_VIEW_LABELLING, paired_difference
 from pipeline_lib.report import conclusions
-from pipeline_lib.report.page.charts import kept_epochs
+from pipeline_lib.report.page.charts import curve_parts, kept_epoch
 from pipeline_lib.report.page.grids import score_grids
 from tests.builders.settings import params
 
@@ -47,14 +47,19 @@ def test_pairing_takes_out_what_the_takes_share():
 
 @pytest.mark.parametrize(
     ("gains", "verdict"),
-    [([0.1, 0.2, 0.1], conclusions.BEATS), ([0.3, -0.2, 0.1], conclusions.UNCLEAR), ([-0.1] * 3, conclusions.BELOW)],
+    [
+        ([0.1, 0.2, 0.1] * 2, conclusions.BEATS),
+        ([0.3, -0.2, 0.1] * 2, conclusions.UNCLEAR),
+        ([-0.1] * 6, conclusions.BELOW),
+        ([0.1, 0.2, 0.1], conclusions.TOO_FEW),
+    ],
 )
 def test_a_verdict_goes_by_the_paired_interval_and_advice_by_what_the_data_lacks(tmp_path, gains, verdict):
-    names, control = ["a", "b", "c"], np.array([0.2, 0.4, 0.6])
+    names, control = list("abcdef")[: len(gains)], np.linspace(0.2, 0.6, len(gains))
     values = {"equal_split": control, "crossfit": control + gains, "cte": control - 0.15}
     (folder := tmp_path / "predictions/subactions").mkdir(parents=True)
     for model, mof in values.items():
-        pq.write_table(pa.table({"take": names, "frames": [10] * 3, "mof": mof}), folder / f"{model}.parquet")
+        pq.write_table(pa.table({"take": names, "frames": [10] * len(gains), "mof": mof}), folder / f"{model}.parquet")
     catalog = Catalog(
         layout="",
         takes=[Take(take=name, split="val") for name in names],
@@ -66,14 +71,18 @@ def test_a_verdict_goes_by_the_paired_interval_and_advice_by_what_the_data_lacks
     assert (
         found.verdict == verdict and "best is crossfit" in found.sentence and f"{np.mean(gains):+.3f}" in found.sentence
     )
-    hints = ["only 3 takes", "crossview sync", "rows_per_second 4"]
+    hints = [f"only {len(gains)} takes", "crossview sync", "rows_per_second 4"]
     assert [hint in str(found) for hint in hints] == [verdict != conclusions.BEATS] * 3
 
 
 def test_a_score_below_its_control_is_marked_and_every_measure_is_explained(demo):
     [grid] = score_grids([row("equal_split", 0.5), row("crossfit", 0.6), row("cte", 0.4)])
     assert [line["cells"][0]["below"] for line in grid["rows"]] == [None, None, "equal_split"]
-    rows = [*demo.scores().values(), *demo.scores("results/measures.parquet").values()]
+    rows = [
+        *demo.scores().values(),
+        *demo.scores("results/measures.parquet").values(),
+        row("prism", 0.3, "phases", "tau"),
+    ]
     metrics = {each["metric"] for each in rows}
     grids = score_grids(rows)
     for grid in grids:
@@ -81,9 +90,10 @@ def test_a_score_below_its_control_is_marked_and_every_measure_is_explained(demo
     assert {"moc", "tau", "rsa"} <= {term for grid in grids for term in grid["meanings"]}
 
 
-def test_the_kept_epoch_is_the_last_of_the_best_in_each_part_of_training():
+def test_pre_training_has_a_curve_of_its_own_and_the_kept_epoch_is_the_last_of_the_best():
     curve = pl.DataFrame(
         {"epoch": [1, 2, 3, 4, 5], "held_out": [0.9, 0.8, 0.5, 0.5, 0.4], "contrast": [1, 1, None, None, None]}
     )
-    assert kept_epochs(curve) == [(1, 0.9), (4, 0.5)]
-    assert kept_epochs(curve.with_columns(held_out=None)) == []
+    kept = {name: kept_epoch(part) for name, part in curve_parts("x", curve).items()}
+    assert kept == {"x, pre-training": (1, 0.9), "x": (4, 0.5)}
+    assert list(curve_parts("x", curve.tail(3))) == ["x"] and kept_epoch(curve.with_columns(held_out=None)) is None

@@ -78,7 +78,7 @@ class _Run:
     def items_digest(self, headline: Headline) -> list[str]:
         """DVC's digests of the outputs that hold a task's items."""
         outs = (out for stage in self.stages.values() for out in stage.get("outs", []))
-        return [out.get("md5") for out in outs if Path(headline.folder).is_relative_to(out["path"])]
+        return [out.get("md5") for out in outs if Path("data", headline.folder).is_relative_to(out["path"])]
 
 
 def compare(experiment: str | None = None, baseline: str | None = None, workspace: Path | str = ".") -> Comparison:

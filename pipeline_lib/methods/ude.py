@@ -103,11 +103,13 @@ class UdeNetwork(nn.Module):
         codes = self.codes[(times * len(self.codes) + 1e-4).long().clamp(max=len(self.codes) - 1)]
         hidden = torch.cat([features * self.feature_scale, codes * self.code_scale], dim=1)
         skipped = []
-        for layer in self.encoder[:-1]:
-            skipped.append(hidden := layer(hidden).relu())
-        concepts = self.to_concepts(self.seeds)
-        attended = self.centre(self.encoder[-1](hidden) @ concepts.T).softmax(dim=1) @ concepts
-        return (normalize(attended, dim=1) @ normalize(concepts, dim=1).T).float(), attended, codes, skipped
+        # The logits differ little between frames, so standardizing them would blow up the rounding of half precision.
+        with torch.autocast(hidden.device.type, enabled=False):
+            for layer in self.encoder[:-1]:
+                skipped.append(hidden := layer(hidden).relu())
+            concepts = self.to_concepts(self.seeds)
+            attended = self.centre(self.encoder[-1](hidden) @ concepts.T).softmax(dim=1) @ concepts
+            return normalize(attended, dim=1) @ normalize(concepts, dim=1).T, attended, codes, skipped
 
 
 @dataclass

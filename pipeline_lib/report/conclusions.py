@@ -15,10 +15,12 @@ from pipeline_lib.runtime.progress import counted
 from pipeline_lib.storage.tables import open_native
 
 BEATS, UNCLEAR, BELOW = "beats its control", "no clear gain", "below its control"
+TOO_FEW = "too few takes to tell"
 
 # These are given more than their control is, or are parts of a model and controls of their own.
 _NO_CONTENDERS = ("context", "self_trained", "_variant", "_joined", "_ego")
 _ENOUGH_REPORTED_TAKES, _ENOUGH_LABELLED_TAKES, _ENOUGH_ROWS_IN_A_STEP = 8, 10, 6
+_FEWEST_TAKES = 5  # with four, a model that is no better still wins every take once in sixteen times
 _NEAR_THE_TOP = 0.95
 
 
@@ -50,12 +52,12 @@ def conclude(data: Path, scores: Rows, catalog: Catalog, settings: EvaluationSet
         gain = paired_difference(first, second, settings.resamples) or Estimate(
             values[best] - values[control], None, None
         )
-        verdict, relation = _judge(gain)
+        verdict, relation = _judge(gain, takes := len(set(first[0])))
         sentence = (
             f"The best is {best}, with {headline.metric} {values[best]:.3f}. "
             f"It {relation} the control {control}, which has {values[control]:.3f}: the difference is {describe(gain)}."
         )
-        advice = [] if verdict == BEATS else _advice(headline, values[control], len(set(first[0])), catalog, rate)
+        advice = [] if verdict == BEATS else _advice(headline, values[control], takes, catalog, rate)
         conclusions.append(Conclusion(headline.title, verdict, sentence, advice))
     return conclusions
 
@@ -66,8 +68,10 @@ def describe(difference: Estimate) -> str:
     return f"{difference.value:+.3f} ({interval})"
 
 
-def _judge(gain: Estimate) -> tuple[str, str]:
+def _judge(gain: Estimate, takes: int) -> tuple[str, str]:
     """The verdict, and the words that join a model to its control."""
+    if takes < _FEWEST_TAKES:
+        return TOO_FEW, "cannot yet be told apart from"
     if gain.low is not None and gain.low > 0:
         return BEATS, "beats"
     if gain.high is not None and gain.high < 0:
@@ -102,7 +106,10 @@ def _advice(headline: Headline, control_score: float, reported: int, catalog: Ca
     elif len(labelled) < wanted:
         have = "has" if len(labelled) == 1 else "have"
         advice.append(f"Label more takes: only {counted(len(labelled), 'training take')} {have} steps.")
-    if len(catalog.views) > len(catalog.takes) and not any(view.offset_seconds for view in catalog.views):
+    is_synchronized = bool(catalog.pose_files) or any(
+        view.offset_seconds for view in catalog.views
+    )  # as a calibrated rig is
+    if len(catalog.views) > len(catalog.takes) and not is_synchronized:
         advice.append("No camera has an offset. If they were started by hand, run `crossview sync` on the data set.")
     seconds = float(np.median([step.end_seconds - step.start_seconds for step in catalog.steps] or [np.inf]))
     if seconds * rate < _ENOUGH_ROWS_IN_A_STEP:

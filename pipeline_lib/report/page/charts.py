@@ -21,25 +21,27 @@ def training_curves(sources: Sources) -> dict[str, str]:
     folder = sources.data / "curves"
     read = {path: pl.read_csv(path.read_bytes(), infer_schema_length=None) for path in sorted(folder.rglob("*.csv"))}
     curves = {path.relative_to(folder).with_suffix("").as_posix(): c for path, c in read.items() if c["epoch"][0]}
-    return {name: _draw_curve(name, curve) for name, curve in curves.items()}
+    return {title: _draw_curve(title, part) for each in curves.items() for title, part in curve_parts(*each).items()}
 
 
-def kept_epochs(curve: pl.DataFrame) -> list[tuple[int, float]]:
-    """The epoch that training kept, with its held-out score: the last of the best.
+def curve_parts(name: str, curve: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """A model's curve by its title, after that of any pre-training, which has other loss terms and another score."""
+    parts = [part for _, part in curve.group_by(pl.col(curve.columns[-1]).is_null().alias("part"), maintain_order=True)]
+    return dict(zip([f"{name}, pre-training", name][-len(parts) :], parts, strict=True))
 
-    Pre-training has other loss terms than what follows it, and so gets an epoch of its own.
-    """
-    parts = curve.drop_nulls("held_out").group_by(
-        pl.col(curve.columns[-1]).is_null().alias("part"), maintain_order=True
-    )
-    return [part.sort("held_out", "epoch").select("epoch", "held_out").row(-1) for _, part in parts]
+
+def kept_epoch(curve: pl.DataFrame) -> tuple[int, float] | None:
+    """The epoch that training kept, which is the last of the best, and its held-out score. None without such scores."""
+    scored = curve.drop_nulls("held_out").sort("held_out", "epoch")
+    return scored.select("epoch", "held_out").row(-1) if len(scored) else None
 
 
 def _draw_curve(name: str, curve: pl.DataFrame) -> str:
     figure = Drawing(figsize=(3.6, 2.3), layout="constrained")
     axes, marker = figure.subplots(), "." if len(curve) < 30 else None
     axes.plot(curve["epoch"], curve["loss"], color=_LOSS, marker=marker)
-    axes.set(title=name, xlabel="epoch")
+    axes.set_title(name, fontsize=10)
+    axes.set_xlabel("epoch")
     axes.set_ylabel("loss", color=_LOSS)
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     if "phase" in curve.columns:
@@ -50,12 +52,12 @@ def _draw_curve(name: str, curve: pl.DataFrame) -> str:
             axes.text(
                 (first + last) / 2, 0.97, f"{phase:g}", transform=axes.get_xaxis_transform(), ha="center", va="top"
             )
-    if kept := kept_epochs(curve):
+    if kept := kept_epoch(curve):
         right = axes.twinx()
         right.plot(curve["epoch"], curve["held_out"], color=_HELD_OUT, marker=marker)
         right.set_ylabel("held-out score", color=_HELD_OUT)
-        right.plot(*zip(*kept, strict=True), "o", color="black", markerfacecolor="none", markersize=10)
-        axes.set_xlabel(f"epoch (kept: {' and '.join(str(epoch) for epoch, _ in kept)})")
+        right.plot(*kept, "o", color="black", markerfacecolor="none", markersize=10)
+        axes.set_xlabel(f"epoch (kept: {kept[0]})")
     return data_address(figure.png(), "png")
 
 
