@@ -22,7 +22,7 @@ from pipeline_lib.training.settings import TrainingSettings
 from pipeline_lib.training.updater import GraphUpdater, Updater, can_capture
 
 _UPDATES_BETWEEN_LOOKS = 50  # at the loss, on a GPU
-_REHEARSED_SECONDS = 0.3
+_REHEARSED_SECONDS, _FEWEST_ROUNDS, _UPDATES_IN_A_ROUND = 0.3, 5, 2
 _GRAPH_WARM_UP = 8  # updates, after which the usual shape of batch has been captured
 _RANK_SEED_GAP = 1_000_003
 _USUAL = LoopOptions()
@@ -154,19 +154,22 @@ def _rehearse(
         if not rehearsal.times_updates:
             model.eval()
             return [row | {"held_out": 0.0}]
-        started, updates = time.perf_counter(), 0
-        while (update_seconds := time.perf_counter() - started) < _REHEARSED_SECONDS:
-            update(count := max(2, updates))
-            updates += count
+        rounds = list[float]()
+        while len(rounds) < _FEWEST_ROUNDS or sum(rounds) < _REHEARSED_SECONDS:
+            started = time.perf_counter()
+            update(_UPDATES_IN_A_ROUND)
+            rounds.append(time.perf_counter() - started)
+        update_seconds = float(np.median(rounds)) / _UPDATES_IN_A_ROUND  # the first ones still allocate memory
         model.eval()
+        started = time.perf_counter()
         with torch.no_grad():
             row["held_out"] = validate() if validate else 0.0
-        validation_seconds = time.perf_counter() - started - update_seconds
+        validation_seconds = time.perf_counter() - started
     examples = objective.examples_per_epoch
 
     def schedule(more_training: float, more_held_out: float) -> float:
         per_epoch = updates_per_epoch(round(examples * more_training), settings, options.accumulation)
-        return settings.epochs * (per_epoch * update_seconds / updates + validation_seconds * more_held_out)
+        return settings.epochs * (per_epoch * update_seconds + validation_seconds * more_held_out)
 
     rehearsal.schedules.append(schedule)
     return [row]
