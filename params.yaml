@@ -89,7 +89,7 @@ caption:
   model: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
   endpoint: null # an OpenAI-compatible server that has the model, such as http://localhost:8000/v1
   extra_body: null # further fields of its requests, such as {reasoning_effort: none}; a null one is left out
-  max_model_clips: 3 # the rest take their text from annotations and metadata; null is all clips
+  max_model_clips: 2 # the rest take their text from annotations and metadata; null is all clips
   frames: 2 # of each clip
   frame_side: 448 # pixels; larger frames are scaled down
   margin_seconds: 0.5 # by which a clip is widened on each side
@@ -185,7 +185,7 @@ grounding:
     encoder_output: last # the authors' code: mean, over the layers
     positions: null # a number resamples every window to so many, however short; null has one for each row of a chunk
     position_offset: 0 # the authors' code: 32
-    training: {epochs: 14, min_updates: 400, batch_size: 32, learning_rate: 2.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
+    training: {epochs: 10, min_updates: 400, batch_size: 32, learning_rate: 2.0e-3, weight_decay: 0.05, warm_up_share: 0.05}
   dense: # dense and dense_distilled
     width: 16
     heads: 2
@@ -264,7 +264,7 @@ prism:
   accumulation: 1 # batches in each update
   rate_decays: true # the paper holds it after the warm-up
   stream_seconds: 8 # the windows in which whole videos are encoded; they overlap by half
-  training: {epochs: 20, min_updates: 300, batch_size: 12, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.1}
+  training: {epochs: 10, min_updates: 300, batch_size: 12, learning_rate: 3.0e-3, weight_decay: 0.05, warm_up_share: 0.1}
 
 prism_direct: {text_weight: 1.0, leak_weight: 10.0}
 

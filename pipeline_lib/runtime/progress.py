@@ -87,7 +87,9 @@ def run_program(work: Callable[[], object]) -> None:
     log.handlers = [_CurrentStderr()]
     log.setLevel(logging.INFO)
     log.propagate = False
-    atexit.register(gc.freeze)  # looking through all of torch's objects once more would add a third of a second
+    # Importing torch makes a million objects. Looking through them less often, and not at the end, saves a second.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     try:
         work()
     except InputError as error:

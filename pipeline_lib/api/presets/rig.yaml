@@ -11,8 +11,9 @@ caption: {max_model_clips: 10}
 align: {context: true, dim: 64}
 grounding:
   windows: {hop_seconds: 2, whole_share: 0.5}
-  regression: {positions: 64}
+  regression: {positions: 64, training: {epochs: 14}}
   dense: {distraction: 1.5}
 curriculum: {phases: auto}
 prism:
   patches: {grid: [4, 3]}
+  training: {epochs: 20}

@@ -12,9 +12,11 @@ from pipeline_lib.evaluation.scores import Results, as_subset, score_rows
 from pipeline_lib.methods.labelling import BACKGROUND, Supervised, TakeFeatures, labels_of
 from pipeline_lib.metrics.segments import OVERLAPS, order_parts
 from pipeline_lib.storage.schemas import REAL, WHOLE
+from pipeline_lib.storage.store import key_of
 from pipeline_lib.storage.tables import declare, to_table
 from pipeline_lib.tasks.labelling.data import takes_of
 from pipeline_lib.tasks.labelling.model import Labeller
+from pipeline_lib.training.model_folder import read_description
 
 _F1S = [f"f1@{share}" for share in OVERLAPS]
 PREDICTIONS = declare(
@@ -22,6 +24,10 @@ PREDICTIONS = declare(
     **ITEM_COLUMNS, rows=WHOLE, segments=WHOLE, **dict.fromkeys(["accuracy", "edit", *_F1S], REAL),
 )  # fmt: skip
 _FOLDERS = {"all": "predictions/labelling", "fused": "evaluation/labelling/fused", "ego": "evaluation/labelling/ego"}
+
+_Case = tuple[str, TakeFeatures, slice, dict[str, Any]]
+_Items = dict[str, list[dict[str, Any]]]
+"""By subset."""
 
 
 def measure(found: np.ndarray, true: np.ndarray) -> dict[str, Any]:
@@ -59,26 +65,36 @@ def evaluate_labelling(reported: EvalSet, folders: dict[str, Path]) -> Results:
     cases = list(_cases(reported))
     if not cases:
         return results.leave_out("labelling", *NOTHING_TO_SCORE)
+    known: dict[str, _Items] = {}
     for name, folder in folders.items():
         model = Labeller.load(folder)
         if set(names).isdisjoint(model.steps):
             remedy = "Set transfer.fine_tune to true."
             results.leave_out(f"the labelling model {name}", "it knows none of these steps", remedy)
             continue
-        own = [names.index(step) if step in names else len(names) + n for n, step in enumerate(model.steps)]
-        renumbered = np.array([*own, BACKGROUND])
-        items = dict[str, list[dict[str, Any]]]()
-        for subset, take, rows, described in cases:
-            found = renumbered[labels_of(model.method.probabilities(take))]
-            items.setdefault(subset, []).append(described | measure(found[rows], take.truth[rows]))
-        for subset, measured in items.items():
+        # With no unlabelled take to learn from, the models that have a teacher are `supervised` itself.
+        same = key_of(read_description(folder, "labelling") | {"method": None})  # it has the weights' checksum
+        if same not in known:
+            known[same] = _items(model, names, cases)
+        for subset, measured in known[same].items():
             table = results.keep(_FOLDERS[subset], name, to_table(measured, PREDICTIONS))
             scores = labelling_scores(name, table, reported.settings.resamples)
             results.scores += scores if subset == "all" else as_subset(subset, scores)
     return results
 
 
-def _cases(reported: EvalSet) -> Iterator[tuple[str, TakeFeatures, slice, dict[str, Any]]]:
+def _items(model: Labeller, names: list[str], cases: list[_Case]) -> _Items:
+    """Measures a model on each case. `names` are the steps in which the true labels count."""
+    own = [names.index(step) if step in names else len(names) + n for n, step in enumerate(model.steps)]
+    renumbered = np.array([*own, BACKGROUND])
+    items: _Items = {}
+    for subset, take, rows, described in cases:
+        found = renumbered[labels_of(model.method.probabilities(take))]
+        items.setdefault(subset, []).append(described | measure(found[rows], take.truth[rows]))
+    return items
+
+
+def _cases(reported: EvalSet) -> Iterator[_Case]:
     """Each item's subset, the take as it is seen, the rows that are scored, and its ITEM_COLUMNS."""
     corpus = reported.corpus
     for number, take in enumerate(takes_of(corpus, reported.catalog)):

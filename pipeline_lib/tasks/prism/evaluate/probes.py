@@ -11,14 +11,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from pipeline_lib.datasets.catalog import Take
 from pipeline_lib.evaluation.scores import Results, mean_row
 from pipeline_lib.metrics.similarities import first_match_ranks, recognition_metrics
+from pipeline_lib.runtime.progress import log
 from pipeline_lib.tasks.prism.evaluate.embedding import POOLINGS, ClipEmbeddings
 
 _LEVELS = ("novice", "early expert", "intermediate expert", "late expert")
 _STRENGTH = 0.1
+_WORTH_THREADS = 10**7  # values; below that, NumPy's threads and the solver's only get in each other's way
 
 
 def evaluate_probes(training: ClipEmbeddings, reported: ClipEmbeddings, resamples: int) -> Results:
@@ -35,7 +38,7 @@ def evaluate_probes(training: ClipEmbeddings, reported: ClipEmbeddings, resample
     ]:  # fmt: skip
         known, asked = (clips[getattr(clips, column) != ""] for clips in (known, asked))
         if len(np.unique(getattr(known, column))) < 2 or not len(asked):
-            results.leave_out(f"PRISM's {subset} probe", f"that needs {needs}", "Nothing needs doing.")
+            log.info("PRISM's %s probe is not scored: that needs %s.", subset, needs)
             continue
         sources = {"majority": None, "backbone": _best_pooling(known, column)}
         for model, source in (sources | {name: name for name in known.streams()}).items():
@@ -102,7 +105,7 @@ def class_ranks(known: np.ndarray | None, labels: np.ndarray, asked: np.ndarray 
     scores = np.tile(counts - np.arange(len(counts)) / len(counts), (len(true), 1))
     if known is not None and len(classes) > 1:
         probe = make_pipeline(StandardScaler(), _logistic())
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), threadpool_limits(1 if known.size < _WORTH_THREADS else None):
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")
             scores = probe.fit(known, labels).predict_proba(asked)
