@@ -20,11 +20,12 @@ import numpy as np
 from pipeline_lib.api.defaults import overlay
 from pipeline_lib.api.planning.pipeline import read_pipeline
 from pipeline_lib.cli.workspace import make_workspace, new_documents, write_document
+from pipeline_lib.datasets.catalog import read_index
 from pipeline_lib.report.plain_text import aligned
 from pipeline_lib.video.writing import write_video
 
 SIZES = (40, 400)
-WARM_UP_TAKES = 8
+WARM_UP_TAKES = 16
 CAMERAS, ACTIVITIES, STEPS, STEP_SECONDS, DIM = ("ego", "left", "right"), 4, 6, 5, 64
 NOISE_SECONDS = 0.1  # a stage that takes less than this is counted as taking so long
 SLACK = 1.25
@@ -43,15 +44,15 @@ WITH_PRISM = (
 
 
 def write_takes(root: Path, count: int, *, as_video: bool) -> None:
-    """A quarter are reported, and an eighth have no steps. Each step has a look, which shows through noise."""
+    """A fifth are reported, and a tenth have no steps. Each step has a look, which shows through noise."""
     random = np.random.default_rng(0)
     looks = random.normal(size=(ACTIVITIES, STEPS, 16 * 24 * 3 if as_video else DIM))
     takes, steps = ["take,split,activity,environment"], ["take,start,end,label"]
     for take in range(count):
         turn, activity = divmod(take, ACTIVITIES)
         order = np.argsort(np.arange(STEPS) + random.normal(0, 0.6, STEPS))
-        takes.append(f"t{take},{'val' if turn % 4 == 1 else 'train'},a{activity},room {take % 7}")
-        for place, step in enumerate(order if turn % 8 != 3 else []):
+        takes.append(f"t{take},{'val' if turn % 5 == 1 else 'train'},a{activity},room {take % 7}")
+        for place, step in enumerate(order if turn % 10 != 3 else []):
             steps.append(f"t{take},{place * STEP_SECONDS},{(place + 1) * STEP_SECONDS},step {step} of {activity}")
         (root / f"t{take}").mkdir(parents=True)
         for camera in CAMERAS:
@@ -97,6 +98,11 @@ def time_stages(folder: Path, count: int, models: Path, *, as_video: bool) -> di
     return seconds
 
 
+def trained_takes(folder: Path) -> int:
+    takes = read_index(folder / "workspace/data/index", "takes").takes
+    return sum(take.split == "train" and not take.held_out for take in takes)
+
+
 def main(kinds: list[str]) -> None:
     from tests.builders import models
 
@@ -112,7 +118,10 @@ def main(kinds: list[str]) -> None:
             growth = {stage: many[stage] / max(few[stage], NOISE_SECONDS) for stage in many}
             rows = [[stage, f"{few[stage]:.2f}", f"{many[stage]:.2f}", f"{growth[stage]:.1f}"] for stage in many]
             print("\n".join(aligned([[kind, *(f"s for {count}" for count in SIZES), "times"], *rows])), flush=True)
-            too_steep += [stage for stage in many if growth[stage] > SLACK * SIZES[1] / SIZES[0]]
+            trained = [trained_takes(Path(scratch, f"{kind}{count}")) for count in SIZES]
+            print(f"Of those, {trained[0]} and {trained[1]} train; the held-out ones are drawn by lot.")
+            most = SLACK * max(SIZES[1] / SIZES[0], trained[1] / trained[0])
+            too_steep += [stage for stage in many if growth[stage] > most]
     sys.exit(f"These grow faster than the data: {', '.join(too_steep)}." if too_steep else 0)
 
 

@@ -92,3 +92,9 @@ def run(monkeypatch):
         return "\n".join(row["problem"] for row in merge_problems(workspace.folder / "data/problems"))
 
     return run
+
+
+def pytest_collection_modifyitems(items):
+    """Orders the files so that no process waits: one makes the demo at once, and its other users come last."""
+    uses_demo = {item.path for item in items if "demo" in item.fixturenames}
+    items.sort(key=lambda item: 0 if item.path.name == "test_pipeline.py" else 1 + (item.path in uses_demo))
