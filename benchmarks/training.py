@@ -140,11 +140,10 @@ def ude(params: Defaults, corpus: Corpus, loading: Stopwatch | None) -> Case:
 
     settings = replace(params.section("subactions", SubactionSettings).ude, dim=1024)
     path = corpus.shards[0].with_name("frames.npy")
-    np.save(path, standardized(corpus.features[:, :1024]))
+    features = corpus.features[:][:, :1024]
+    np.save(path, standardized(features))
     network = UdeNetwork(1024, 8, **settings.network_options).to(DEVICE)
-    objective: Any = FrameObjective(
-        [Recording("0", (Track(corpus.features[:, :1024]),))], network.losses, settings, DEVICE
-    )
+    objective: Any = FrameObjective([Recording("0", (Track(features),))], network.losses, settings, DEVICE)
     if not loading:
         objective._features = RowsOnDisk()
     return network, objective, settings.training.batch_size
