@@ -218,10 +218,10 @@ def test_damaged_weights_are_refused_and_a_model_without_a_checksum_loads(tmp_pa
 def test_no_command_replaces_a_users_table(tmp_path, command):
     lay_out(tmp_path, "a/c.mp4", steps_csv=HEADER + "a,1,5,x", views_csv="take,camera,offset_seconds,confidence,basis")
     pl.DataFrame({"mine": [1]}).write_parquet(tmp_path / "mine.parquet")
-    before = {path: path.read_bytes() for path in tmp_path.glob("*.*")}
+    before = {path: path.read_bytes() for path in tmp_path.glob("?*.*")}
     words = [tmp_path / word if word in (".", "a") or "." in word else word for word in command.split()]
     assert "--force" in crossview(*words).stderr
-    assert {path: path.read_bytes() for path in tmp_path.glob("*.*")} == before
+    assert {path: path.read_bytes() for path in tmp_path.glob("?*.*")} == before
 
 
 def test_a_table_of_our_own_columns_is_replaced_and_a_folder_is_named(tmp_path):

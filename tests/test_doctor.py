@@ -53,12 +53,13 @@ def test_half_precision_is_used_if_it_is_sound_and_else_switched_off_aloud(as_a_
 @pytest.mark.parametrize("name", [name for name in models.MODELS if name != "labelling"])
 def test_a_models_step_passes_in_bfloat16_and_fails_on_a_device_with_a_wrong_kernel(tmp_path, monkeypatch, name):
     device = torch.device("cpu", 0)  # it is told apart from the reference by its index
-    monkeypatch.setattr(models, "mixed_precision", lambda on: torch.autocast("cpu", enabled=on == device))
-    assert 0 < models.step_error(name, device, tmp_path) < models.TOLERANCE
-    linear = torch.nn.functional.linear
+    used, linear = [], torch.nn.functional.linear
     monkeypatch.setattr(
-        "torch.nn.functional.linear",
-        lambda *x: linear(*x).flip(-1) * (-1) if torch.is_autocast_enabled("cpu") else linear(*x),
+        models, "mixed_precision", lambda on: used.append(on) or torch.autocast("cpu", enabled=on == device)
+    )
+    assert 0 < models.step_error(name, device, tmp_path) < models.TOLERANCE
+    monkeypatch.setattr(
+        "torch.nn.functional.linear", lambda *x: -linear(*x).flip(-1) if used[-1] == device else linear(*x)
     )
     assert models.step_error(name, device, tmp_path) > models.TOLERANCE
 

@@ -80,7 +80,9 @@ def test_stills_are_the_frames_on_screen_whichever_pass_takes_them(tmp_path, sto
 
 def test_the_cap_limits_the_model_and_no_reply_is_paid_for_twice(tmp_path, catalog, store, tiny, monkeypatch):
     batches, write = [], LocalGenerator._write
-    monkeypatch.setattr(LocalGenerator, "_write", lambda own, batch: batches.append(len(batch)) or write(own, batch))
+    monkeypatch.setattr(
+        LocalGenerator, "_write", lambda own, batch: batches.append(len(batch["input_ids"])) or write(own, batch)
+    )
 
     def sources(cap):
         batches.clear()

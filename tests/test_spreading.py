@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 from dataclasses import replace
@@ -113,6 +114,7 @@ def test_several_devices_share_the_work_and_each_video_is_decoded_once(tmp_path,
     assert "no such file" not in problems
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="Ray has no build for this Python")
 def test_on_a_ray_cluster_that_loses_a_worker(tmp_path, tiny, run, root):
     local, remote = (Workspace(tmp_path / name, tiny, root) for name in ("local", "remote"))
     run(local, "index", "features", "caption")
