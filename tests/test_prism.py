@@ -128,7 +128,7 @@ def test_it_trains_in_mixed_precision():
 
 
 def test_at_the_papers_sizes_it_has_about_108_million_weights_and_takes_a_step():
-    settings = params(**load_preset("egoexo4d")).prism
+    settings = params(**load_preset("egoexo4d_full")).prism
     assert settings.training.batch_size * settings.accumulation == 56
     prism = Prism(PrismConfig(cells=729, token_dim=1152, text_dim=1024), {})
     assert asdict(settings.network).items() <= asdict(prism.config).items()

@@ -166,7 +166,7 @@ def add_videos(root, count):
 def test_without_labels_every_stage_runs_and_no_score_is_invented(tmp_path, tiny, run):
     workspace = Workspace(tmp_path / "w", tiny, add_videos(tmp_path / "root", 2))
     problems = run(workspace, *PREPARE, *PRISM, *GROUNDING, *RECOGNITION, *SUBACTIONS, "evaluate_ranking", "report")
-    assert problems.count("no training take has labelled steps") == 7 and problems.count("is not scored") == 5
+    assert problems.count("no training take has labelled steps") == 7 and problems.count("is not scored") == 4
     assert (
         not workspace.scores()
         and "Nothing could be scored" in (workspace.folder / "data/report/index.html").read_text()

@@ -46,6 +46,7 @@ def test_values_comments_and_own_stages_stay_and_the_rest_is_new(folder):
     expected = load_yaml(template_path("params.yaml"))
     overlay(expected, before | {"format_version": 3})
     expected["dataset"]["split"]["cross_validate_below"] = 0
+    expected["evaluate"]["gallery_takes"], expected["machine"]["commit_baseline"] = None, False
     for section in ("align", "pretraining", "recognition"):
         expected[section]["training"]["min_updates"] = 0
     for network in ("regression", "dense"):

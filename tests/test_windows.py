@@ -43,7 +43,7 @@ def test_a_sliver_of_a_step_is_no_query_but_a_short_step_is(tmp_path):
 def test_stretching_moves_spans_with_the_features(tmp_path):
     corpus = tagged_corpus(tmp_path, ["a"], 40, [(14, 22, "x")])
     windows = cut_windows(corpus, *np.array([[0], [0], [10], [8]]), speed=np.array([2.0]))
-    assert corpus.features[windows.rows[0], 1].tolist() == [11, 13, 15, 17, 19, 21, 23, 25]
+    assert corpus.features[windows.rows[0]][:, 1].tolist() == [11, 13, 15, 17, 19, 21, 23, 25]
     assert windows.spans.tolist() == [[[2, 6]]]
     assert windows.inside_steps[0, 0].nonzero()[0].tolist() == [2, 3, 4, 5]
 
