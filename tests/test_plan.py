@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -63,6 +64,9 @@ def test_a_sample_is_short_has_each_role_and_leaves_the_data_set_as_it_was():
     assert (len(larger.takes), len(larger.steps), sum(take.held_out for take in larger.takes)) == (8, 14, 1)
     assert {take.take for take in smaller.takes} < {take.take for take in larger.takes}
     assert (len(whole.takes), whole.takes[9].held_out, whole.views[0].seconds) == (20, True, 600)
+    few = replace(whole, takes=[replace(take, held_out=False, fold=n % 3) for n, take in enumerate(takes)])
+    for stands_for, folds in [(None, {None, 0, 1, 2}), (whole, {None})]:
+        assert {take.fold for take in draw_sample(few, LARGER, ["val"], 64, stands_for).takes} == folds
 
 
 def test_a_part_within_another_counts_only_as_itself(monkeypatch):

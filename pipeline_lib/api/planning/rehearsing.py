@@ -129,7 +129,7 @@ def rehearse(root: Path, scratch: Path) -> list[dict[str, Any]]:
     due = stages if simulates else would_run(stages, root)
 
     reported, seconds = params["evaluate"]["splits"], params["grounding"]["windows"]["chunk_seconds"]
-    larger, smaller = (draw_sample(listed, sizes, reported, seconds) for sizes in (LARGER, SMALLER))
+    larger, smaller = (draw_sample(listed, sizes, reported, seconds, whole) for sizes in (LARGER, SMALLER))
     workers = max(1, defaults.machine().worker_count // len(devices))
     change(
         machine={

@@ -15,10 +15,13 @@ LARGER, SMALLER = (4, 3), (2, 1)
 """The labelled training takes and the reported takes of each sample. One unlabelled training take is added."""
 
 
-def draw_sample(whole: Catalog, sizes: tuple[int, int], reported: Collection[str], seconds: float) -> Catalog:
+def draw_sample(
+    whole: Catalog, sizes: tuple[int, int], reported: Collection[str], seconds: float, stands_for: Catalog | None = None
+) -> Catalog:
     """Some takes, from the largest activities, cut to so many seconds or to the end of their second step.
 
-    The smaller sample is a part of the larger.
+    The smaller sample is a part of the larger. It has folds or held-out takes as the catalog that it stands for does,
+    by default `whole`, since folds train each model several times.
     """
     steps, views = by_take(whole.steps), by_take(whole.views)
     activities = Counter(take.activity for take in whole.takes if take.split == "train")
@@ -49,8 +52,9 @@ def draw_sample(whole: Catalog, sizes: tuple[int, int], reported: Collection[str
     ]
     sample.steps = [step for step in sample.steps if step.end_seconds <= ends[step.take] + 1]
     sample.narrations = [each for each in sample.narrations if each.time_seconds <= ends[each.take]]
-    has_folds = any(take.fold is not None for take in whole.takes)
-    hold_out(sample, 1e-9 * (has_folds or any(take.held_out for take in whole.takes)), len(chosen) * 2 * has_folds)
+    real = (stands_for or whole).takes
+    has_folds = any(take.fold is not None for take in real)
+    hold_out(sample, 1e-9 * (has_folds or any(take.held_out for take in real)), len(chosen) * 2 * has_folds)
     return sample
 
 

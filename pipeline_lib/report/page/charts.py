@@ -1,5 +1,6 @@
 """The page's charts."""
 
+import textwrap
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +13,7 @@ from pipeline_lib.report.page.sources import Sources, data_address
 
 _LOSS, _HELD_OUT = "#0b62a4", "#007a59"
 _MOST_IN_A_LEGEND = 20
+_LEGEND_COLUMNS = 22  # characters, at which two entries fit side by side
 _BINS = 10
 _STREAMS = {"backbone": "backbone", "prism": "invariant stream", "prism_variant": "variant stream"}
 
@@ -98,7 +100,10 @@ def _draw_trajectories(axes: Axes, points: pl.DataFrame) -> None:
     steps = [step for _, step in points.sort("phase").group_by("phase", maintain_order=True)]
     colours = [*colormaps["tab20"](range(0, 20, 2)), *colormaps["tab20"](range(1, 20, 2))]
     dots = [axes.scatter(step["x"], step["y"], color=colours[n % 20], s=14, zorder=2) for n, step in enumerate(steps)]
-    names = [f" {step['label'][0][:28]}" for step in steps[:_MOST_IN_A_LEGEND]]
+    names = [  # matplotlib hides an entry that starts with an underscore
+        " " + "\n ".join(textwrap.wrap(step["label"][0], _LEGEND_COLUMNS, max_lines=2, placeholder="…"))
+        for step in steps[:_MOST_IN_A_LEGEND]
+    ]
     legend = axes.figure.legend(
         dots[: len(names)], names, loc="outside lower center", ncols=2, fontsize=9, frameon=False
     )
