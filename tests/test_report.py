@@ -115,6 +115,7 @@ def test_labels_and_captions_stay_text(tmp_path, tiny, run, browse):
     page.select_option("#choice", "<b>t & u")
     assert all(HOSTILE in page.text_content(part) for part in ("#lanes", "#captions", "#problems", "#data table"))
     assert "<i>cam" in page.inner_text("#views") and "no camera poses" in page.inner_text("#rig-caption")
+    assert page.is_hidden("#rig")
 
 
 def test_the_viewers_pictures_cannot_pass_21_megabytes():

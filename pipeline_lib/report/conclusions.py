@@ -103,7 +103,7 @@ def _advice(headline: Headline, control_score: float, reported: int, catalog: Ca
         advice.append("Give each take its activity, and check that subactions.steps is the true number of steps.")
     elif "retrieval" in headline.task:
         advice.append("Read PRISM's captions in the report: it needs good ones, from labels or a large caption.model.")
-        advice.append("If its held-out curve is still rising, raise prism.training.epochs.")
+        advice.append("If its training curves have not levelled off, raise prism.training.epochs.")
     elif len(labelled) < wanted:
         have = "has" if len(labelled) == 1 else "have"
         advice.append(f"Label more takes: only {counted(len(labelled), 'training take')} {have} steps.")

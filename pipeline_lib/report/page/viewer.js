@@ -53,6 +53,7 @@ function showRig(at) {
     shapes.push(make("circle", { cx, cy, r: 3.5, fill: "#d55e00" }));
   }
   byId("rig").replaceChildren(...shapes);
+  byId("rig").style.display = all.length ? "" : "none";
   byId("rig-caption").textContent = all.length
     ? `From above, ${metres.toFixed(1)} m across. Green is the best exo view, and orange where the hands are taken to be.`
     : "This take has no camera poses.";

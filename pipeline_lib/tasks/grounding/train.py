@@ -177,7 +177,8 @@ class GroundingRun:
         """Trains `model` in place. Returns each epoch's losses, and the phase in which it ends."""
         self.data.require_steps()
         if self.curriculum and self.data.train.rank_of.max() < 1:
-            raise NotTrainable("no training take has two ranked views to distil between", "Use the plain model.")
+            remedy = "Use the plain model, and switch this one off under models in params.yaml."
+            raise NotTrainable("no training take has two ranked views to distil between", remedy)
         if self.curriculum and self.curriculum.time_negative and not model.config.shared_space:
             log.warning("Video and text share no space, so the same-view negative comes from a random other step.")
         training = self.network.training

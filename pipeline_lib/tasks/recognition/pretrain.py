@@ -67,7 +67,8 @@ def pretrain(
     )
     if not objective.examples_per_epoch:
         needed = "an ego and an exo view" if pairing == "vi_encoder" else "two views"
-        raise NotTrainable(f"no training take has {needed} to contrast", "Use the plain model.")
+        remedy = "Use the plain model, and switch this one off under models in params.yaml."
+        raise NotTrainable(f"no training take has {needed} to contrast", remedy)
 
     def negated_loss() -> float:
         steps = (
