@@ -1,5 +1,6 @@
 """A workspace's tables as polars frames: as they are now, or in an experiment or a git revision."""
 
+import io
 from pathlib import Path
 
 import polars as pl
@@ -29,7 +30,7 @@ def load_table(name: str, workspace: Path | str = ".", rev: str | None = None) -
     try:
         if path.endswith(".csv"):
             return pl.read_csv(content, infer_schema_length=None)
-        refuse_newer_table(root / path, pl.read_parquet_metadata(content))
+        refuse_newer_table(root / path, pl.read_parquet_metadata(io.BytesIO(content)))
         return pl.read_parquet(content)
     except pl.exceptions.PolarsError as error:
         raise InputError(root / path, "it is damaged", "Run `dvc checkout --force` or `dvc repro`.") from error
