@@ -67,7 +67,7 @@ def test_looking_straight_down_puts_every_camera_in_front():
 
 def test_the_vectorized_rule_equals_a_loop():
     random = np.random.default_rng(0)
-    poses = np.concatenate([Rotation.random(45, rng=random).as_matrix(), random.normal(size=(45, 3, 1))], axis=2)
+    poses = np.concatenate([Rotation.random(45, random).as_matrix(), random.normal(size=(45, 3, 1))], axis=2)
     exo, egos, expected = {f"c{number}": pose for number, pose in enumerate(poses[:5])}, poses[5:], []
     for ego in egos:
         hands, keys = ego[:, 3] + 0.7 * ego[:, 2], {}
