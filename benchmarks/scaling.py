@@ -120,8 +120,9 @@ def main(kinds: list[str]) -> None:
             print("\n".join(aligned([[kind, *(f"s for {count}" for count in SIZES), "times"], *rows])), flush=True)
             trained = [trained_takes(Path(scratch, f"{kind}{count}")) for count in SIZES]
             print(f"Of those, {trained[0]} and {trained[1]} train; the held-out ones are drawn by lot.")
-            most = SLACK * max(SIZES[1] / SIZES[0], trained[1] / trained[0])
-            too_steep += [stage for stage in many if growth[stage] > most]
+            for stage in many:
+                few_takes, many_takes = trained if stage.startswith(("train_", "align")) else SIZES
+                too_steep += [stage] * (growth[stage] > SLACK * many_takes / few_takes)
     sys.exit(f"These grow faster than the data: {', '.join(too_steep)}." if too_steep else 0)
 
 
