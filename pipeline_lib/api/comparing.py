@@ -11,7 +11,7 @@ import polars as pl
 from ruamel.yaml import YAML
 
 from pipeline_lib.api.tables import load_table, read_revision, workspace_root
-from pipeline_lib.evaluation.headlines import HEADLINES, ONE_VIEW_LABELLING, Headline, paired_difference
+from pipeline_lib.evaluation.headlines import CONTESTS, Headline, paired_difference
 from pipeline_lib.report.summary import Rows
 from pipeline_lib.runtime.errors import InputError
 from pipeline_lib.storage.git import git
@@ -92,8 +92,7 @@ def compare(experiment: str | None = None, baseline: str | None = None, workspac
     experiment = experiment or next(iter(started_from), WORKSPACE)
     baseline = baseline or started_from.get(experiment, "HEAD")
     old, new = (_Run(root, None if name == WORKSPACE else name) for name in (baseline, experiment))
-    headlines = [HEADLINES[0], ONE_VIEW_LABELLING, *HEADLINES[1:]]
-    moved = [headline for headline in headlines if old.items_digest(headline) != new.items_digest(headline)]
+    moved = [headline for headline in CONTESTS if old.items_digest(headline) != new.items_digest(headline)]
     changes = [
         (key, *(str(run.params.get(key, "")) for run in (old, new)))
         for key in old.params | new.params
@@ -103,7 +102,7 @@ def compare(experiment: str | None = None, baseline: str | None = None, workspac
         remedy = "Run an experiment, such as `dvc exp run -S curriculum.phases=5`, or name another baseline."
         raise InputError(experiment, f"it is the same run as {baseline}, so there is nothing to compare", remedy)
     rows = []
-    for headline in headlines:
+    for headline in CONTESTS:
         before, after = (headline.rows(run.scores) for run in (old, new))
         for model in before | after:
             row: dict[str, Any] = dict(

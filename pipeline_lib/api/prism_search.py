@@ -39,13 +39,14 @@ def search_with_prism(
     device: str | None,
 ) -> list[tuple]:
     """The best moments, as their take, camera, start, end and similarity. A path as the query is a video."""
-    machine = Defaults().machine(device)
+    defaults = Defaults()
+    machine = defaults.machine(device)
     prism = Prism.load(folder).to(choose_device(machine.device))
     streams = _streams_of(folder, index)
     shards = read_shard_index(streams / "invariant")
     rate = prism.rows_per_second
     if isinstance(query, Path):
-        store = Defaults().lasting_store()
+        store = defaults.lasting_store()
         reader = VideoReader.of_prism(folder, machine, store, prism)
         view = reader.one(query)
         rows = reader.rows(view).astype(np.float32)

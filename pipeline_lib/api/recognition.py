@@ -33,7 +33,8 @@ def recognize(
     """
     paths = cameras(video, with_videos)
     folder = Path(model)
-    machine = Defaults().machine(device)
+    defaults = Defaults()
+    machine = defaults.machine(device)
     start, end = span_within(view_of_file(paths[0], machine), start_seconds, end_seconds)
     for path in paths[1:]:
         span_within(view_of_file(path, machine), start, end)
@@ -44,7 +45,7 @@ def recognize(
     if isinstance(encoder, PixelEncoder):
         clips = [_frames_at(path, instants.astype(int), encoder.side) for path in paths]
     else:
-        store = Defaults().lasting_store()
+        store = defaults.lasting_store()
         reader = VideoReader.like(recognizer.recipes["features"], folder, machine, store)
         rows = (instants * reader.rows_per_second).astype(int)
         clips = [reader.rows(view).take(rows, axis=0, mode="clip") for view in reader.all(paths)]

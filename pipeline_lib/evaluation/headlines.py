@@ -147,6 +147,9 @@ ONE_VIEW_LABELLING = Headline(
 )
 """No headline, but the score that distillation is meant to move."""
 
+CONTESTS = (HEADLINES[0], ONE_VIEW_LABELLING, *HEADLINES[1:])
+"""The scores that verdicts and comparisons cover, in the order in which they are shown."""
+
 
 def paired_difference(
     first: tuple[np.ndarray, np.ndarray], second: tuple[np.ndarray, np.ndarray], resamples: int

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from pipeline_lib.datasets.catalog import Catalog, by_take
-from pipeline_lib.evaluation.headlines import HEADLINES, ONE_VIEW_LABELLING, Headline, paired_difference
+from pipeline_lib.evaluation.headlines import CONTESTS, ONE_VIEW_LABELLING, Headline, paired_difference
 from pipeline_lib.evaluation.intervals import Estimate
 from pipeline_lib.evaluation.settings import EvaluationSettings
 from pipeline_lib.report.summary import Rows
@@ -40,7 +40,7 @@ def conclude(data: Path, scores: Rows, catalog: Catalog, settings: EvaluationSet
     """A conclusion for each task that has a model and a control. `rate` is `features.rows_per_second`."""
     conclusions = []
     several_cameras = len(catalog.views) > len(catalog.takes)
-    for headline in [HEADLINES[0], *[ONE_VIEW_LABELLING] * several_cameras, *HEADLINES[1:]]:
+    for headline in (each for each in CONTESTS if several_cameras or each is not ONE_VIEW_LABELLING):
         values = {model: row["value"] for model, row in headline.rows(scores).items()}
         controls = [model for model in headline.controls if model in values]
         models = [model for model in values if model not in controls and not model.endswith(_NO_CONTENDERS)]

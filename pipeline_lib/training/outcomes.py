@@ -3,6 +3,9 @@
 Curves = list[dict[str, float]]
 """One row per epoch."""
 
+USE_THE_PLAIN_MODEL = "Use the plain model, and switch this one off under models in params.yaml."
+"""The remedy for a model that needs more views than the training takes have."""
+
 
 def mean_curves(curves: list[Curves]) -> Curves:
     """Averages the curves of several models that trained for the same epochs."""

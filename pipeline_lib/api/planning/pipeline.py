@@ -21,6 +21,10 @@ class Stage:
     def is_ours(self) -> bool:
         return self.command[:2] == ["python", "-m"] and self.command[2].startswith("stages.")
 
+    def reads(self, paths: list[Path]) -> bool:
+        """Whether one of its inputs holds one of these paths, or lies within one."""
+        return any(dep.is_relative_to(path) or path.is_relative_to(dep) for dep in self.deps for path in paths)
+
 
 class Pipeline(NamedTuple):
     stages: list[Stage]
@@ -60,8 +64,7 @@ def would_run(stages: list[Stage], root: Path) -> list[Stage]:
     changed = [path for path in fresh if not (root / path).is_file() or (root / path).read_bytes() != path.read_bytes()]
     found = []
     for stage in stages:
-        touched = (a.is_relative_to(b) or b.is_relative_to(a) for a in stage.deps for b in changed)
-        if stage.is_stale or any(touched):
+        if stage.is_stale or stage.reads(changed):
             found.append(stage)
             changed += stage.outs * (stage.name not in ("index", "simulate"))
     return found
@@ -71,12 +74,6 @@ def with_inputs(wanted: list[Stage], stages: list[Stage]) -> list[Stage]:
     """These stages and all that they read from, in order, but for the two that list the data."""
     needed = list(wanted)
     for stage in reversed(stages):
-        feeds = (
-            out.is_relative_to(dep) or dep.is_relative_to(out)
-            for each in needed
-            for dep in each.deps
-            for out in stage.outs
-        )
-        if stage not in needed and any(feeds):
+        if stage not in needed and any(each.reads(stage.outs) for each in needed):
             needed.append(stage)
     return [stage for stage in stages if stage in needed and stage.name not in ("simulate", "index")]

@@ -119,12 +119,13 @@ class Projection:
     def _takes_of(self, stage: str) -> Callable[[Catalog], list[Take]]:
         """Which of a catalog's takes a stage's work grows with."""
         if stage.startswith("evaluate_") and stage not in ("evaluate_ranking", "evaluate_retrieval"):
-            return lambda catalog: [
-                take for take in catalog.takes if take.split in self.params.given["evaluate"]["splits"]
-            ]
+            return self._reported
         if stage.startswith("train_") and stage != "train_prism":
             return _training
         return _unlabelled if stage == "label" else lambda catalog: catalog.takes
+
+    def _reported(self, catalog: Catalog) -> list[Take]:
+        return [take for take in catalog.takes if take.split in self.params.given["evaluate"]["splits"]]
 
     def _growth(self, takes_of: Callable[[Catalog], list[Take]]) -> float:
         """How many times the sample's video the whole data set has, in these takes."""
@@ -155,9 +156,7 @@ class Projection:
             return first.seconds_for(EMBEDDING, actions + settings)
         training = self._prism.training
         composed = min(actions * settings, training.epochs * len(self._clips) * training.batch_size)
-        passing = first.parts.amounts[EXTRACTING] * self._growth(
-            self._takes_of("evaluate_")
-        )  # tokens that are not kept
+        passing = first.parts.amounts[EXTRACTING] * self._growth(self._reported)  # tokens that are not kept
         return first.seconds_for(EMBEDDING, composed) + first.seconds_for(EXTRACTING, passing) / self.machine.devices
 
     def _training_seconds(self, stage: str, measured: Measured) -> float:

@@ -30,7 +30,7 @@ from pipeline_lib.training.corpus import Corpus, Partition
 from pipeline_lib.training.gathering import FeatureGatherer
 from pipeline_lib.training.loop import TrainingSetup, fit_partition, updates_per_epoch
 from pipeline_lib.training.objective import LoopOptions, LossTerms, TrainingStep
-from pipeline_lib.training.outcomes import Curves, NotTrainable
+from pipeline_lib.training.outcomes import USE_THE_PLAIN_MODEL, Curves, NotTrainable
 from pipeline_lib.training.settings import TransformerSettings
 
 _WINDOWS, _TARGETS, _ABSENT, _DISTRACTIONS = range(4)  # random streams
@@ -177,8 +177,7 @@ class GroundingRun:
         """Trains `model` in place. Returns each epoch's losses, and the phase in which it ends."""
         self.data.require_steps()
         if self.curriculum and self.data.train.rank_of.max() < 1:
-            remedy = "Use the plain model, and switch this one off under models in params.yaml."
-            raise NotTrainable("no training take has two ranked views to distil between", remedy)
+            raise NotTrainable("no training take has two ranked views to distil between", USE_THE_PLAIN_MODEL)
         if self.curriculum and self.curriculum.time_negative and not model.config.shared_space:
             log.warning("Video and text share no space, so the same-view negative comes from a random other step.")
         training = self.network.training

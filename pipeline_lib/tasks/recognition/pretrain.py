@@ -17,7 +17,7 @@ from pipeline_lib.training.corpus import Corpus, Partition
 from pipeline_lib.training.distributed import gather_forward
 from pipeline_lib.training.loop import fit
 from pipeline_lib.training.objective import TrainingStep
-from pipeline_lib.training.outcomes import Curves, NotTrainable
+from pipeline_lib.training.outcomes import USE_THE_PLAIN_MODEL, Curves, NotTrainable
 
 if TYPE_CHECKING:
     from pipeline_lib.tasks.recognition.model import PixelEncoder
@@ -67,8 +67,7 @@ def pretrain(
     )
     if not objective.examples_per_epoch:
         needed = "an ego and an exo view" if pairing == "vi_encoder" else "two views"
-        remedy = "Use the plain model, and switch this one off under models in params.yaml."
-        raise NotTrainable(f"no training take has {needed} to contrast", remedy)
+        raise NotTrainable(f"no training take has {needed} to contrast", USE_THE_PLAIN_MODEL)
 
     def negated_loss() -> float:
         steps = (
